@@ -22,6 +22,7 @@ _HOMES = {
     "EnvSpec": "types",
     "ESAgent": "agents.evolution",
     "FullRainbowAgent": "agents.full_rainbow",
+    "ImpalaAgent": "agents.impala",
     "ImplicitQuantileAgent": "agents.implicit_quantile",
     "MunchausenDQNAgent": "agents.munchausen",
     "MunchausenIQNAgent": "agents.munchausen",

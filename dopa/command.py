@@ -28,6 +28,14 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_ray_flag(parser: argparse.ArgumentParser, without: str) -> None:
+    parser.add_argument(
+        "--ray_address",
+        metavar="HOST:PORT",
+        help=f"the head of a Ray cluster that this machine has joined; without it, {without}",
+    )
+
+
 def add_allow_imports_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow_imports",

@@ -1,4 +1,4 @@
-"""The exception for mistakes that the user can put right."""
+"""The exceptions for mistakes that the user can put right."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class DopaError(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.message = message  # gin appends its call stack to str(error), but not to this
+
+
+class StateLostError(DopaError):
+    """Another process died while its part of a checkpoint was being read or written."""
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ import dopa.agents.crossq
 import dopa.agents.dqn
 import dopa.agents.evolution
 import dopa.agents.full_rainbow
+import dopa.agents.impala
 import dopa.agents.implicit_quantile
 import dopa.agents.munchausen
 import dopa.agents.ppo
@@ -41,6 +42,8 @@ import dopa.runner.runner  # noqa: F401
 from dopa.checkpoint import policy_folder
 from dopa.compat import checkpoints, gin_translation
 from dopa.config import parsing, sources, statements
+from dopa.distributed.loop import ActorLoop
+from dopa.runner.assembly import Assembly
 
 GinFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -51,7 +54,11 @@ def configure(gin_files: GinFiles = (), gin_bindings: str | Iterable[str] = ()) 
         gin.enter_interactive_mode()  # a cell that defines a configurable may run twice
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     lines = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
-    translated, notices = gin_translation.translate(statements.read(files, lines))
+    install(statements.read(files, lines))
+
+
+def install(config: list[statements.Statement]) -> None:
+    translated, notices = gin_translation.translate(config)
     bindings = parsing.bind_all(translated)
     bindings.notices = notices
     bindings.install()
@@ -71,3 +78,4 @@ with gin.unlock_config():
     _register_optax()
 gin.add_config_file_search_path(str(sources.SHIPPED))
 policy_folder.OTHER_READERS.append(checkpoints.read_checkpoint)
+Assembly.actor_loop = ActorLoop

@@ -4,7 +4,7 @@ import argparse
 import gc
 
 import dopa
-from dopa.command import add_gin_flags, run_command
+from dopa.command import add_gin_flags, add_ray_flag, run_command
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
         action="store_true",
         help="print where the time went, and write a JAX trace in DIR/profile",
     )
+    add_ray_flag(parser, "Runner.num_actors run on this machine")
     flags = parser.parse_args()
     if not flags.base_dir:
         parser.error("--base_dir is empty. Name a folder for the run.")
@@ -31,7 +32,10 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     runner = dopa.Runner(
-        flags.base_dir, allow_config_change=flags.allow_config_change, profile=flags.profile
+        flags.base_dir,
+        allow_config_change=flags.allow_config_change,
+        profile=flags.profile,
+        ray_address=flags.ray_address,
     )
     runner.run_experiment()
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.runs import ROOT, environment, execute, small, toy, train_command
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "record", "report"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "record", "report", "sweep"])
 def test_help_imports_nothing_heavy(command):
     result = execute([sys.executable, "-X", "importtime", "-m", f"dopa.{command}", "--help"])
     assert f"usage: python -m dopa.{command}" in result.stdout

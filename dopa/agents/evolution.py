@@ -31,7 +31,8 @@ class State(NamedTuple):
 class ESAgent:
     """Each of the Runner's environments holds one member, which plays one episode a generation.
 
-    Members i and i + num_envs / 2 add and subtract the same noise.
+    Members i and i + num_envs / 2 add and subtract the same noise. With `Runner.num_actors`, the
+    population is that many such groups.
 
     Args:
         network: As for PPO, so that the two can start from each other. Its values go unused.
@@ -95,9 +96,9 @@ class ESAgent:
     def policy(self, state: State) -> Policy:
         return state.policy
 
-    def population_policy(self, state: State) -> Policy:
+    def population_policy(self, state: State, group: Array = 0) -> Policy:
         center, to_params = ravel_pytree(state.policy.params)
-        noise = self.noise_std * self._noise(state, len(center))
+        noise = self.noise_std * self._noise(state, group, len(center))
         members = jax.vmap(to_params)(jnp.concatenate([center + noise, center - noise]))
         return state.policy._replace(params=members)
 
@@ -121,37 +122,50 @@ class ESAgent:
         return jax.vmap(choose)(policy.params, observations, masks, keys)[:, 0], memory, ()
 
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
+        state, is_over = self.observe(state, trajectory), trajectory.steps.is_last[-1].all()
+        metrics = self.metrics(state.returns) | {"updates": is_over.astype(jnp.int32)}
+        after = jax.lax.cond(
+            is_over, lambda: self.next_generation(state, state.returns, key), lambda: state
+        )
+        return after, metrics
+
+    def observe(self, state: State, trajectory: Trajectory) -> State:
         is_step = trajectory.is_transition
-        returns = state.returns + jnp.where(is_step, trajectory.steps.reward[1:], 0).sum(0)
-        state = state._replace(
+        return state._replace(
             policy=state.policy._replace(steps=state.policy.steps + is_step.sum()),
-            returns=returns,
+            returns=state.returns + jnp.where(is_step, trajectory.steps.reward[1:], 0).sum(0),
             next_normalizer=self.inputs.update_normalizer(state.next_normalizer, trajectory),
         )
-        is_over = trajectory.steps.is_last[-1].all()
-        state = jax.lax.cond(is_over, self._next_generation, lambda same, _: same, state, key)
-        metrics = {"mean_fitness": returns.mean(), "best_fitness": returns.max()}
-        return state, metrics | {"updates": is_over.astype(jnp.int32)}
 
-    def gradient(self, state: State) -> Tree:
+    def metrics(self, returns: Array) -> Metrics:
+        return {"mean_fitness": returns.mean(), "best_fitness": returns.max()}
+
+    def gradient(self, state: State, returns: Array) -> Tree:
         """Of the loss. It is a mean over the members, so their number does not scale it."""
         center, to_params = ravel_pytree(state.policy.params)
-        added, subtracted = jnp.split(centered_ranks(state.returns), 2)
-        ascent = (added - subtracted) @ split_batch(self._noise(state, len(center)))
-        return to_params(
-            self.weight_decay * center - ascent / (self.spec.num_envs * self.noise_std)
-        )
+        ranks = centered_ranks(returns).reshape(-1, 2, self.spec.num_envs // 2)
 
-    def _next_generation(self, state: State, key: Array) -> State:
+        def add_group(group: Array, ascent: Array) -> Array:
+            noise = split_batch(self._noise(state, group, len(center)))
+            # In full precision, since a GPU and the actors' CPUs must take the same step.
+            return ascent + jnp.dot(ranks[group, 0] - ranks[group, 1], noise, precision="highest")
+
+        ascent = jax.lax.fori_loop(0, len(ranks), add_group, jnp.zeros_like(center))
+        return to_params(self.weight_decay * center - ascent / (len(returns) * self.noise_std))
+
+    def next_generation(self, state: State, returns: Array, key: Array) -> State:
+        """`returns` are those of all groups, one after another."""
         params, _, steps = state.policy
         updates, optimizer_state = self.optimizer.update(
-            self.gradient(state), state.optimizer_state, params
+            self.gradient(state, returns), state.optimizer_state, params
         )
         policy = Policy(optax.apply_updates(params, updates), state.next_normalizer, steps)
         blank = jnp.zeros_like(state.returns)
         return State(policy, optimizer_state, jax.random.key_data(key), blank, policy.normalizer)
 
-    def _noise(self, state: State, size: int) -> Array:
+    def _noise(self, state: State, group: Array, size: int) -> Array:
         """[pairs, size], made anew from the seed wherever it is needed."""
-        keys = jax.random.split(jax.random.wrap_key_data(state.noise_seed), self.spec.num_envs // 2)
-        return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
+        seed, pairs = jax.random.wrap_key_data(state.noise_seed), self.spec.num_envs // 2
+        return jax.vmap(lambda pair: jax.random.normal(jax.random.fold_in(seed, pair), (size,)))(
+            group * pairs + jnp.arange(pairs)
+        )

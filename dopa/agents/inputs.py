@@ -81,6 +81,9 @@ class Inputs:
 
         return map_space(update, self._space, normalizer, trajectory.steps.observation)
 
+    def merge_normalizers(self, first: Tree, second: Tree) -> Tree:
+        return map_space(lambda _, one, two: one and one.merge(two), self._space, first, second)
+
     def normalize(self, normalizer: Tree, stacked: Tree) -> Tree:
         def standardize(_: Any, moments: Moments | None, x: Array) -> Array:
             if moments is None:

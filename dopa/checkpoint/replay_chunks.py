@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ import zstandard
 from dopa.checkpoint import plain_data, trees
 from dopa.errors import DopaError
 from dopa.files import checksum, write_atomically
-from dopa.replay.ring import Ring
+from dopa.replay.ring import RemoteRing, Ring
 from dopa.types import Tree
 
 _CHUNK_BYTES = 8 * 2**20
@@ -29,7 +29,9 @@ class SavedRing(TypedDict):
     chunks: list[Chunk]  # the rows after these have never been written
 
 
-def save_ring(ring: Ring, earlier: SavedRing | None, folder: Path, prefix: str) -> SavedRing:
+def save_ring(
+    ring: Ring | RemoteRing, earlier: SavedRing | None, folder: Path, prefix: str
+) -> SavedRing:
     """Writes the chunks that changed since `earlier`, one at a time to keep memory flat."""
     cursor, length = int(ring.cursor), ring.length
     chunk_rows = (
@@ -39,32 +41,48 @@ def save_ring(ring: Ring, earlier: SavedRing | None, folder: Path, prefix: str) 
     first_changed = max(earlier["cursor"] if earlier else 0, cursor + 1 - length)
     is_unchanged = earlier is not None and earlier["cursor"] == cursor
     changed = np.unique(np.arange(first_changed, cursor + 1) % length // chunk_rows)
-    compressor = zstandard.ZstdCompressor(level=1)
     folder.mkdir(exist_ok=True)
     for index in [] if is_unchanged else changed.tolist():
         start = index * chunk_rows
-        rows = _read_rows(ring.rows, start, min(chunk_rows, length - start))
-        pieces = list(plain_data.pack_in_pieces(trees.by_name(rows)))
-        stream = compressor.compressobj(size=sum(map(len, pieces)))
-        content = b"".join([*map(stream.compress, pieces), stream.flush()])
+        _, content = _where_held(ring, _pack, start, min(chunk_rows, length - start))
         chunks[index] = Chunk(file=f"{prefix}.{index}.zst", sha256=checksum(content))
         write_atomically(folder / chunks[index]["file"], content)
     in_order = [chunks[index] for index in range(len(chunks))]
     return SavedRing(cursor=cursor, length=length, chunk_rows=chunk_rows, chunks=in_order)
 
 
-def restore_ring(empty: Ring, saved: SavedRing, folder: Path) -> Ring:
-    """Fills `empty` in place."""
-    if saved["length"] != empty.length:
-        raise DopaError(f"the replay has {saved['length']} rows there, but {empty.length} here")
-    rows = empty.rows
+def restore_ring(ring: Ring | RemoteRing, saved: SavedRing, folder: Path) -> Ring | RemoteRing:
+    """Fills an empty ring in place."""
+    if saved["length"] != ring.length:
+        raise DopaError(f"the replay has {saved['length']} rows there, but {ring.length} here")
     for index, chunk in enumerate(saved["chunks"]):
-        start = index * saved["chunk_rows"]
-        count = min(saved["chunk_rows"], empty.length - start)
-        stored = plain_data.unpack(zstandard.decompress((folder / chunk["file"]).read_bytes()))
-        part = trees.from_numpy(_read_rows.eval_shape(rows, start, count), stored)
-        rows = jax.block_until_ready(_write_rows(rows, start, part))  # or chunks would queue up
-    return Ring(rows, jax.device_put(np.int32(saved["cursor"]), empty.cursor.sharding))
+        start, content = index * saved["chunk_rows"], (folder / chunk["file"]).read_bytes()
+        count = min(saved["chunk_rows"], saved["length"] - start)
+        ring, _ = _where_held(ring, _unpack, start, count, content)
+    return _where_held(ring, _move_cursor, saved["cursor"])[0]
+
+
+def _where_held(ring: Ring | RemoteRing, function: Any, *arguments: Any) -> tuple[Any, Any]:
+    if isinstance(ring, RemoteRing):
+        return ring, ring.call(function, *arguments)
+    return function(ring, *arguments)
+
+
+def _pack(ring: Ring, start: int, count: int) -> tuple[Ring, bytes]:
+    pieces = list(plain_data.pack_in_pieces(trees.by_name(_read_rows(ring.rows, start, count))))
+    stream = zstandard.ZstdCompressor(level=1).compressobj(size=sum(map(len, pieces)))
+    return ring, b"".join([*map(stream.compress, pieces), stream.flush()])
+
+
+def _unpack(ring: Ring, start: int, count: int, content: bytes) -> tuple[Ring, None]:
+    stored = plain_data.unpack(zstandard.decompress(content))
+    part = trees.from_numpy(_read_rows.eval_shape(ring.rows, start, count), stored)
+    rows = jax.block_until_ready(_write_rows(ring.rows, start, part))  # or chunks would queue up
+    return ring._replace(rows=rows), None
+
+
+def _move_cursor(ring: Ring, cursor: int) -> tuple[Ring, None]:
+    return ring._replace(cursor=jax.device_put(np.int32(cursor), ring.cursor.sharding)), None
 
 
 @functools.partial(jax.jit, static_argnums=2)

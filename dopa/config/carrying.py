@@ -63,8 +63,8 @@ class _Packed:
         except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
             self._problem = (
                 f"{names.short_name(names.find(key.selector))}.{key.parameter} cannot be sent to "
-                f"a worker process ({error}). Make it create what it needs when it is called, or "
-                "leave Runner.num_workers unbound."
+                f"another process ({error}). Make it create what it needs when it is called, or "
+                "leave Runner.num_workers and Runner.num_actors unbound."
             )
 
     def __deepcopy__(self, memo: Any) -> Any:  # gin copies a value when it is used

@@ -27,6 +27,7 @@ _UPKEEP = (
     "num_workers",
     "worker_timeout_seconds",
     "reset_ahead",
+    "cpus_per_actor",
 )
 
 

@@ -10,7 +10,7 @@ import signal
 import threading
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -53,16 +53,20 @@ class Recipe:
                     registered[name] = carrying.dumps(sent)
         return cls(carrying.portable(bindings), creator, gin.current_scope(), registered)
 
+    def unpack(self, cleanup: contextlib.ExitStack) -> Callable[[], Any]:
+        """In the new process: makes the bindings active, and returns the creator."""
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # its module registers it too
+        for name, content in self.registered.items():
+            gymnasium.registry.setdefault(name, pickle.loads(content))
+        cleanup.enter_context(self.bindings.active())
+        return self.bindings.resolve(self.creator)
+
 
 class Worker:
     """The Runner's process calls these methods by name."""
 
     def create(self, recipe: Recipe, lanes: range, rules: LaneRules) -> tuple[Any, ...]:
-        warnings.filterwarnings("ignore", ".*Overriding environment")  # its module registers it too
-        for name, content in recipe.registered.items():
-            gymnasium.registry.setdefault(name, pickle.loads(content))
-        _cleanup.enter_context(recipe.bindings.active())
-        creator = recipe.bindings.resolve(recipe.creator)
+        creator = recipe.unpack(_cleanup)
 
         def create_environment() -> Any:
             with gin.config_scope(recipe.scope):

@@ -41,7 +41,7 @@ class Batch(NamedTuple):
         return (self.reward + self.discount * next_values.T).T
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     observation: Tree
     action_mask: Array | None
     is_first: Array
@@ -95,10 +95,10 @@ class ReplayBuffer:
                 f"ReplayBuffer.max_capacity = {self.max_capacity} is too small for "
                 f"{self.num_envs} environments. Raise it to {needed * self.num_envs} or more."
             )
-        return ReplayState(Ring.empty(jax.tree.map(lambda x: x[0], _to_rows(example)), length))
+        return ReplayState(Ring.empty(jax.tree.map(lambda x: x[0], to_rows(example)), length))
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
-        return state._replace(ring=state.ring.write(_to_rows(trajectory)))
+        return state._replace(ring=state.ring.write(to_rows(trajectory)))
 
     def sample(self, state: ReplayState, key: Array) -> Batch:
         """Needs at least one stored transition."""
@@ -132,7 +132,7 @@ class ReplayBuffer:
     def gather(self, ring: Ring, slot: Array, horizon: int | None = None) -> Batch:
         """The transitions that start at `slot`, which is place * num_envs + lane."""
         place, lane = jnp.divmod(slot, self.num_envs)
-        rows: _Row = ring.rows
+        rows: Row = ring.rows
 
         def at(tree: Tree, places: Array) -> Tree:
             lanes = lane if places.ndim == 1 else lane[:, None]
@@ -167,11 +167,11 @@ class ReplayBuffer:
         )
 
 
-def _to_rows(trajectory: Trajectory) -> _Row:
+def to_rows(trajectory: Trajectory) -> Row:
     steps: Step = trajectory.steps
     outcomes = trajectory.actions, trajectory.extras, steps.reward[1:], steps.discount[1:]
     padded = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), outcomes)
-    return _Row(steps.observation, steps.action_mask, steps.is_first, steps.is_last, *padded)
+    return Row(steps.observation, steps.action_mask, steps.is_first, steps.is_last, *padded)
 
 
 def _stack_frames(frames: Tree, is_first: Array) -> Tree:

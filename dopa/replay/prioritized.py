@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
+from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, Row, to_rows
 from dopa.types import Array, Trajectory
 
 
@@ -24,18 +24,19 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         )
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
-        ring, (tree, largest_seen) = super().add(state, trajectory).ring, state.priorities
+        priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
+        return self.write(state, to_rows(trajectory), priorities)
+
+    def write(self, state: ReplayState, new_rows: Row, priorities: Array) -> ReplayState:
+        """Stores T + 1 rows, with the priorities of the first T."""
+        ring, (tree, largest_seen) = state.ring.write(new_rows), state.priorities
         # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.
-        added = len(trajectory.actions)
+        added = len(priorities)
         rows = state.ring.cursor + jnp.arange(added + self.stack_size)
         slots = (rows % ring.length)[:, None] * self.num_envs + jnp.arange(self.num_envs)
         is_whole = rows[added:] - ring.length >= self.oldest_row(ring)
-        priorities = jnp.concatenate(
-            [
-                jnp.where(trajectory.is_transition, largest_seen, 0),
-                jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0),
-            ]
-        )
+        kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)
+        priorities = jnp.concatenate([priorities, kept])
         tree = sum_tree.update(tree, slots.ravel(), priorities.ravel())
         return ReplayState(ring, Priorities(tree, largest_seen))
 

@@ -1,5 +1,7 @@
 """Rows in a circle: the storage that replay uses and that checkpoints save piece by piece."""
 
+import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -43,5 +45,17 @@ class Ring(NamedTuple):
         return Ring(written, self.cursor + count - 1)
 
 
+class RemoteRing(abc.ABC):
+    """Stands in a state for a ring that another process holds, so that checkpoints keep it."""
+
+    cursor: int
+    length: int
+    num_bytes: int
+
+    @abc.abstractmethod
+    def call(self, function: Callable[..., tuple[Ring, Any]], *arguments: Any) -> Any:
+        """There, `function(ring, *arguments)` returns the ring's successor, and the result."""
+
+
 def is_ring(node: Any) -> bool:
-    return isinstance(node, Ring)
+    return isinstance(node, Ring | RemoteRing)

@@ -24,6 +24,10 @@ def empty(size: int) -> SumTree:
     return tuple(levels)
 
 
+def total(tree: SumTree) -> Array:
+    return tree[-1].sum()
+
+
 def get(tree: SumTree, slots: Array) -> Array:
     return tree[0][jnp.divmod(slots, _FAN_OUT)]
 

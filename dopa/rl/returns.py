@@ -36,3 +36,32 @@ def generalized_advantages(
 
     rows = errors, discounts, is_transition
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
+
+
+def vtrace(
+    *,
+    values: Array,
+    rewards: Array,
+    discounts: Array,
+    is_transition: Array,
+    ratios: Array,
+    lambda_: float,
+    rho_max: float,
+    c_max: float,
+) -> tuple[Array, Array]:
+    """Espeholt et al. (2018), equation 1 and section 4.2: the values' targets, and advantages.
+
+    `ratios` are each action's probability now, over that when it was taken. The rest is as for
+    `generalized_advantages`, whose results it gives where all ratios are 1.
+    """
+    errors = rewards + discounts * values[1:] - values[:-1]
+
+    def back(gap_t: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        error, discount, counts, ratio = row
+        rho, later = jnp.minimum(ratio, rho_max), discount * lambda_ * gap_t
+        gap_tm1 = jnp.where(counts, rho * error + jnp.minimum(ratio, c_max) * later, 0.0)
+        return gap_tm1, (gap_tm1, jnp.where(counts, rho * (error + later), 0.0))
+
+    rows = errors, discounts, is_transition, ratios
+    gaps, advantages = jax.lax.scan(back, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
+    return values[:-1] + gaps, advantages

@@ -36,9 +36,11 @@ class Moments(NamedTuple):
     def update(self, values: Array, counts: Array) -> "Moments":
         values = values.astype(jnp.float32)
         mean = masked_mean(values, counts)
-        variance = masked_mean((values - mean) ** 2, counts)
-        samples = self.samples + counts.sum()
-        share, shift = counts.sum() / jnp.maximum(samples, 1), mean - self.mean
+        return self.merge(Moments(counts.sum(), mean, masked_mean((values - mean) ** 2, counts)))
+
+    def merge(self, other: "Moments") -> "Moments":
+        samples, variance = self.samples + other.samples, other.variance
+        share, shift = other.samples / jnp.maximum(samples, 1), other.mean - self.mean
         return Moments(
             samples,
             self.mean + share * shift,

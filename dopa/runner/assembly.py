@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
 from gymnasium.vector import VectorEnv
@@ -24,16 +25,19 @@ from dopa.runner.settings import RunnerSettings
 from dopa.types import EnvSpec, Player
 
 _AGENT_MEMBERS = "rollout_length", "init", "policy", "initial_memory", "act", "learn"
-_CREATOR = Key("", "dopa.Runner", "create_environment_fn")
+CREATOR = Key("", "dopa.Runner", "create_environment_fn")
 
 
 class Assembly:
+    actor_loop: ClassVar[Any]  # from a later layer; the registry puts it here
+
     def __init__(
         self,
         settings: RunnerSettings,
         bindings: Bindings,
         compiler: Compiler,
         cleanup: contextlib.ExitStack,
+        ray_address: str | None = None,
     ) -> None:
         if settings.create_agent_fn is None or settings.create_environment_fn is None:
             missing = "create_environment_fn" if settings.create_agent_fn else "create_agent_fn"
@@ -57,6 +61,8 @@ class Assembly:
         self.agent = create_agent(settings.create_agent_fn, self.spec)
         create_loop: Any = FusedLoop if isinstance(self.envs, JaxLanes) else RowLoop
         create_loop = EpisodeLoop if isinstance(self.agent, Player) else create_loop
+        if settings.num_actors:
+            create_loop = functools.partial(self.actor_loop, bindings, cleanup, ray_address)
         self.loop = create_loop(settings, compiler, self.agent, self.envs, self.eval_envs)
 
     @property
@@ -74,19 +80,11 @@ class Assembly:
     def _create_envs(self, phase: str) -> Any:
         settings, create = self._settings, self._settings.create_environment_fn
         assert create is not None
-        rules = LaneRules(
-            settings.seed,
-            phase,
-            settings.max_steps_per_episode,
-            settings.use_action_mask,
-            settings.max_words,
-            settings.reset_ahead,
-            seeds_globals=True,
-        )
+        rules = settings.lane_rules(phase)
         if settings.num_workers:
             return WorkerBatch(
                 self._bindings,
-                _CREATOR,
+                CREATOR,
                 settings.num_envs,
                 rules,
                 num_workers=settings.num_workers,

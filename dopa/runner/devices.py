@@ -1,14 +1,13 @@
 """Choosing the device, and noticing a GPU that JAX does not see."""
 
 import os
-import shutil
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from dopa import gpus
 from dopa.errors import DopaError
 
 _INSTALL = 'pip install -U "jax[cuda12]"'
@@ -47,14 +46,8 @@ def _first_device(wanted: str, notice: Callable[[str], None]) -> Any:
 
 
 def _nvidia_gpu() -> str | None:
-    if program := shutil.which("nvidia-smi"):
-        try:
-            listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10)
-            if listing.returncode == 0 and listing.stdout.strip():
-                card = listing.stdout.splitlines()[0].split(" (UUID")[0].rpartition(": ")[2]
-                return f"GPU ({card})"
-        except (OSError, subprocess.TimeoutExpired):
-            pass  # the driver's own list may still show a card
+    if cards := gpus.nvidia_cards():
+        return f"GPU ({cards[0]})"
     return "NVIDIA GPU" if any(Path("/proc/driver/nvidia/gpus").glob("*")) else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dopa.envs.lane import Episode
+from dopa.errors import DopaError
 from dopa.metrics.run_log import RunLog
 from dopa.runner.evaluation import Evaluation
 from dopa.runner.profiler import Profiler
@@ -90,6 +91,8 @@ class Experiment:
     def restore(self, state: Any, progress: dict[str, Any]) -> int:
         """Returns how many episodes had to be cut short."""
         restore_environments = self._settings.restore_environments
+        if ("actors" in progress["training"]) != bool(self._settings.num_actors):
+            raise DopaError("only one of the two has actors")
         self.tally = Tally(**progress["tally"])
         cut_short = self.training.restore(state, progress["training"], restore_environments)
         if self.evaluation and progress["evaluation"]:

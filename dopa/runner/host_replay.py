@@ -21,7 +21,7 @@ class HostReplay:
     def __init__(self, program: Program, agent: LearnsFromReplay, host: Compiler) -> None:
         self._program, self._agent = program, agent
         device = self._device = program.compiler
-        self._init_rest = device.jit(lambda *x: _with_replay(program.initial_state(*x), None))
+        self._init_rest = device.jit(lambda *x: with_replay(program.initial_state(*x), None))
         self._init_replay = host.jit(lambda *x: program.initial_state(*x).agent.replay)
         self._observe = device.jit(self._trace_observe, donate_argnums=(0, 1))
         self._add = host.jit(agent.replay.add, donate_argnums=0)
@@ -31,7 +31,7 @@ class HostReplay:
         self._catch_up = device.jit(agent.catch_up, donate_argnums=0)
 
     def init(self, ticket: Array, start_from: Policy | None) -> TrainState:
-        return _with_replay(self._init_rest(ticket, start_from), self._init_replay(ticket, None))
+        return with_replay(self._init_rest(ticket, start_from), self._init_replay(ticket, None))
 
     def learn(
         self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
@@ -39,7 +39,7 @@ class HostReplay:
         replay, before = state.agent.replay, step - trajectory.is_transition.sum()
         owed = range(*(int(self._agent.updates_due(steps)) for steps in (before, step)))
         state, totals, rewards = self._observe(
-            _with_replay(state, None), totals, trajectory, ticket, step
+            with_replay(state, None), totals, trajectory, ticket, step
         )
         steps = trajectory.steps._replace(reward=rewards)
         replay = self._add(replay, jax.device_get(trajectory._replace(steps=steps, memory=None)))
@@ -59,7 +59,7 @@ class HostReplay:
             ahead = fetch(index + 1) if index + 1 in owed else None
             if replay.priorities is not None:
                 replay = self._set_priorities(replay, batch, np.array(priorities))
-        return _with_replay(state._replace(agent=self._catch_up(learning)), replay), totals
+        return with_replay(state._replace(agent=self._catch_up(learning)), replay), totals
 
     def _trace_observe(
         self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
@@ -86,5 +86,5 @@ def host_compiler() -> Compiler:
     return Compiler(jax.devices("cpu")[-1:])
 
 
-def _with_replay(state: TrainState, replay: Tree) -> TrainState:
+def with_replay(state: TrainState, replay: Tree) -> TrainState:
     return state._replace(agent=state.agent._replace(replay=replay))

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     EVALUATE = 3
     ENVIRONMENT = 4  # this and the next are for JAX environments
     EVALUATION_ENVIRONMENT = 5
+    DRAW = 6  # from a replay in other processes
 
 
 def ticket(seed: int, stream: Stream, count: int = 0) -> np.ndarray:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from dopa.errors import DopaError
 from dopa.runner.compiler import Compiler, Threads
 from dopa.runner.keys import Stream, key_for, ticket
-from dopa.runner.rewards import ClipRewards
+from dopa.runner.rewards import apply_transforms, create_transforms
 from dopa.runner.settings import RunnerSettings
 from dopa.runner.totals import MetricTotals, Totals
 from dopa.types import (
@@ -21,7 +21,6 @@ from dopa.types import (
     HasPopulation,
     Metrics,
     Policy,
-    RewardTransform,
     Step,
     Trajectory,
     Tree,
@@ -42,10 +41,7 @@ class Program:
         self, settings: RunnerSettings, compiler: Compiler, agent: Agent, spec: EnvSpec, row: Step
     ) -> None:
         self.agent, self.compiler, self.spec = agent, compiler, spec
-        self._transforms: list[RewardTransform] = [
-            create(spec)
-            for create in [*[ClipRewards] * settings.clip_rewards, *settings.reward_transforms]
-        ]
+        self._transforms = create_transforms(settings, spec)
         self.init = compiler.jit(self.initial_state)
         self.has_population, self.acting_policy = False, agent.policy
         if isinstance(agent, HasPopulation):
@@ -80,17 +76,7 @@ class Program:
     def transform(
         self, states: tuple[Tree, ...], trajectory: Trajectory, ticket: Array
     ) -> tuple[tuple[Tree, ...], Trajectory, list[Metrics]]:
-        """Passes the rewards through the transforms."""
-        trajectory = jax.tree.map(jnp.asarray, trajectory)  # for debugging under jax.disable_jit
-        next_states, reports = [], []
-        keys = self.keys(ticket)[1:]
-        for transform, before, key in zip(self._transforms, states, keys, strict=True):
-            after, rewards, metrics = transform(before, trajectory, key)
-            steps = trajectory.steps._replace(reward=trajectory.steps.reward.at[1:].set(rewards))
-            trajectory = trajectory._replace(steps=steps)
-            next_states.append(after)
-            reports.append(metrics)
-        return tuple(next_states), trajectory, reports
+        return apply_transforms(self._transforms, states, trajectory, self.keys(ticket)[1:])
 
     def count_reports(
         self, totals: Totals, reports: list[Metrics], trajectory: Trajectory, step: Array
@@ -119,7 +105,7 @@ class Program:
         )
         length = agent.rollout_length
         self._extras_shapes = _rows(extras, length)
-        trajectory = Trajectory(
+        self.trajectory_shapes = trajectory = Trajectory(
             _rows(row, length + 1), _rows(action, length), self._extras_shapes, memory
         )
         traced = self._traced_learn.trace(self.state_shapes, trajectory, ticket(0, Stream.LEARN))

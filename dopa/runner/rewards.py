@@ -1,10 +1,31 @@
 """Reward transforms: the one place where rewards change before an agent learns from them."""
 
+import jax
 import jax.numpy as jnp
 
 from dopa.config.parameters import Fraction, NonNegative, NonPositive, Positive, configurable
 from dopa.rl.statistics import ReturnScale
-from dopa.types import Array, EnvSpec, Metrics, Trajectory
+from dopa.runner.settings import RunnerSettings
+from dopa.types import Array, EnvSpec, Metrics, RewardTransform, Trajectory, Tree
+
+
+def create_transforms(settings: RunnerSettings, spec: EnvSpec) -> list[RewardTransform]:
+    creators = *[ClipRewards] * settings.clip_rewards, *settings.reward_transforms
+    return [create(spec) for create in creators]
+
+
+def apply_transforms(
+    transforms: list[RewardTransform], states: tuple[Tree, ...], trajectory: Trajectory, keys: Array
+) -> tuple[tuple[Tree, ...], Trajectory, list[Metrics]]:
+    trajectory = jax.tree.map(jnp.asarray, trajectory)  # for debugging under jax.disable_jit
+    next_states, reports = [], []
+    for transform, before, key in zip(transforms, states, keys, strict=True):
+        after, rewards, metrics = transform(before, trajectory, key)
+        steps = trajectory.steps._replace(reward=trajectory.steps.reward.at[1:].set(rewards))
+        trajectory = trajectory._replace(steps=steps)
+        next_states.append(after)
+        reports.append(metrics)
+    return tuple(next_states), trajectory, reports
 
 
 @configurable

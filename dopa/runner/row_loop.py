@@ -16,7 +16,7 @@ from dopa.runner.profiler import Profiler
 from dopa.runner.program import Program
 from dopa.runner.settings import RunnerSettings
 from dopa.runner.training import Training
-from dopa.types import Agent, LearnsFromReplay
+from dopa.types import Agent, LearnsFromReplay, Policy
 
 
 class RowLoop:
@@ -46,18 +46,23 @@ class RowLoop:
     ) -> list[Experiment]:
         """Allocates the agent's state."""
         settings, program, evaluation = self._settings, self.program, None
-        learner = self._place_replay(notice)
         start_from = (
             None if is_resuming else read_initial_policy(settings, program, self._envs.name)
         )
         if self._eval_envs:
             memory, _ = program.blank_memory_and_extras()
             evaluation = Evaluation(self._evaluation_act, memory, self._eval_envs, settings.seed)
-        create_training = OverlappedTraining if settings.overlap_updates else Training
-        training = create_training(
-            program, learner, self._envs, settings.seed, start_from, profiler, self._course
-        )
+        training = self._create_training(start_from, notice, profiler)
         return [Experiment(settings, training, evaluation, profiler)]
+
+    def _create_training(
+        self, start_from: Policy | None, notice: Callable[[str], None], profiler: Profiler
+    ) -> Training:
+        settings, learner = self._settings, self._place_replay(notice)
+        create = OverlappedTraining if settings.overlap_updates else Training
+        return create(
+            self.program, learner, self._envs, settings.seed, start_from, profiler, self._course
+        )
 
     def _place_replay(self, notice: Callable[[str], None]) -> Program | HostReplay:
         wanted, shapes = self._settings.replay_memory, self.program.state_shapes

@@ -40,6 +40,7 @@ class Runner:
         base_dir: The run's folder. If it holds a checkpoint, the run resumes.
         allow_config_change: Resumes even though settings that affect the results have changed.
         profile: Prints where the time went, and writes a JAX trace in `base_dir`/profile.
+        ray_address: The cluster for `Runner.num_actors`. Without one, they run on this machine.
         **settings: Any of gin's `Runner.*` settings, which these override.
     """
 
@@ -49,6 +50,7 @@ class Runner:
         *,
         allow_config_change: bool = False,
         profile: bool = False,
+        ray_address: str | None = None,
         **settings: Any,
     ) -> None:
         self._base_dir = Path(base_dir).expanduser().absolute()
@@ -61,6 +63,12 @@ class Runner:
         with self._bindings.active():
             self._settings = RunnerSettings()
             self._rules = Checkpointer()
+        self._ray_address = ray_address
+        if ray_address is not None and not self._settings.num_actors:
+            raise DopaError(
+                "This run has no actors to put on the cluster at --ray_address. Bind "
+                "Runner.num_actors, or leave the address out."
+            )
 
     def run_experiment(self) -> None:
         """Trains to the end. Ctrl-C and SIGTERM take effect once a checkpoint is written."""
@@ -75,7 +83,7 @@ class Runner:
             cleanup.enter_context(jax.default_device(self._devices[0]))
             cleanup.enter_context(self._bindings.active())
             compiler = Compiler(self._devices, settings.compute_dtype)
-            assembly = Assembly(settings, self._bindings, compiler, cleanup)
+            assembly = Assembly(settings, self._bindings, compiler, cleanup, self._ray_address)
             config = OperativeConfig.of(self._bindings)
             for notice in *self._bindings.notices, *assembly.notices:
                 self._console.notice(notice)

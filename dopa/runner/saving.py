@@ -1,5 +1,6 @@
 """Putting an experiment into its run's checkpoints and policy folders, and getting it back."""
 
+import contextlib
 import dataclasses
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from dopa.checkpoint.policy_folder import write_policy
 from dopa.checkpoint.store import Checkpoint, CheckpointStore
 from dopa.config.operative import OperativeConfig
 from dopa.envs.spec_json import spec_to_json
-from dopa.errors import DopaError
+from dopa.errors import DopaError, StateLostError
 from dopa.metrics.run_log import RunLog
 from dopa.runner.experiment import Experiment
 from dopa.runner.settings import Checkpointer
@@ -33,6 +34,11 @@ class Saver:
         self.due_at = time.monotonic() + rules.interval_seconds
 
     def save(self, log: RunLog) -> None:
+        while True:
+            with contextlib.suppress(StateLostError):  # the next attempt finds its replacement
+                return self._save(log)
+
+    def _save(self, log: RunLog) -> None:
         experiment = self._experiment
         progress = experiment.get_progress()
         summary = {
@@ -56,6 +62,8 @@ class Saver:
                     raise DopaError(f"{name} is {stored!s:.150} there, but {value!s:.150} here")
             state, progress = self._store.restore(checkpoint, self._experiment.training.state)
             cut_short = self._experiment.restore(state, progress)
+        except StateLostError:
+            raise
         except DopaError as error:
             raise DopaError(
                 f"Checkpoint {checkpoint.number} does not fit this run: {error.message}. Go back "

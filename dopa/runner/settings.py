@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from dopa.config.parameters import Count, Natural, NonNegative, Positive, Seed, configurable
+from dopa.envs.batch import LaneRules
 from dopa.envs.text import MAX_WORDS
 from dopa.errors import DopaError
 from dopa.networks.precision import ComputeDtype
 
 _MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
+_WITHOUT_ACTORS = "num_seeds", "num_workers", "curriculum", "overlap_updates", "replay_memory"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,9 @@ class RunnerSettings:
             `FuncEnv`. Evaluation calls it in the gin scope `eval`.
         num_seeds: With a JAX environment, trains this many seeds from `seed` on, all at once.
         num_workers: Processes that share the environments. With 0 they step in this one.
-        worker_timeout_seconds: How long a worker may take over one row.
+        num_actors: Processes on Ray that each play `num_envs` environments, while this one learns.
+        cpus_per_actor: What each asks a cluster for.
+        worker_timeout_seconds: How long a worker or an actor may take over one row.
         reset_ahead: A spare instance of each environment resets while the other plays.
         evaluation_steps: Episodes start until this many steps are taken; all of them are played to
             their end. 0 skips evaluation.
@@ -49,6 +53,8 @@ class RunnerSettings:
     num_seeds: Count = 1
     num_envs: Count = 1
     num_workers: Natural = 0
+    num_actors: Natural = 0
+    cpus_per_actor: NonNegative = 1.0
     worker_timeout_seconds: Positive = 120.0
     reset_ahead: bool = False
     num_iterations: Count = 200
@@ -75,6 +81,8 @@ class RunnerSettings:
                 f"Runner.num_iterations x Runner.training_steps is {self.total_steps:,} steps, and "
                 f"a run can count up to {_MOST_STEPS:,}. Lower one of them."
             )
+        for name in _WITHOUT_ACTORS if self.num_actors else ():
+            self.refuse(name, unless="Runner.num_actors is 0")
         if self.num_workers > self.num_envs:
             raise DopaError(
                 f"Runner.num_workers = {self.num_workers} is more than Runner.num_envs = "
@@ -87,6 +95,17 @@ class RunnerSettings:
         """For a setting that this run could only ignore."""
         if getattr(self, name) != getattr(RunnerSettings, name):
             raise DopaError(f"Runner.{name} applies only where {unless}. Leave it unbound.")
+
+    def lane_rules(self, phase: str) -> LaneRules:
+        return LaneRules(
+            self.seed,
+            phase,
+            self.max_steps_per_episode,
+            self.use_action_mask,
+            self.max_words,
+            self.reset_ahead,
+            seeds_globals=True,
+        )
 
     @property
     def seeds(self) -> range:

@@ -42,7 +42,7 @@ def members_and_gradient(agent, fitness):
     def compute(key):
         state = agent.init(key)
         (members,) = jax.tree.leaves(agent.population_policy(state).params)
-        return members, *jax.tree.leaves(agent.gradient(state._replace(returns=fitness(members))))
+        return members, *jax.tree.leaves(agent.gradient(state, fitness(members)))
 
     return jax.device_get(compute(KEY))
 
@@ -54,6 +54,21 @@ def test_the_gradient_weighs_mirrored_noise_by_rank():
     np.testing.assert_allclose(noise[:2], -noise[2:], atol=1e-5)
     ranks = np.array([0.5, 0, -0.5, 0])  # the tie shares ranks 1 and 2
     assert gradient == pytest.approx(0.1 * WEIGHTS - ranks @ noise / (4 * 0.5), abs=1e-5)
+
+
+def test_groups_have_their_own_noise_and_share_their_ranks():
+    agent, returns = with_constant_actions(4, weight_decay=0), np.float32([3, 1, 4, 0, 5, 7, 2, 6])
+
+    @jax.jit
+    def compute(key):
+        state = agent.init(key)
+        groups = [agent.population_policy(state, group).params for group in (0, 1)]
+        return jax.tree.leaves((groups, agent.gradient(state, returns)))
+
+    *groups, gradient = jax.device_get(compute(KEY))
+    noise = (np.concatenate(groups) - WEIGHTS) / 0.5
+    assert len(np.unique(abs(noise).round(3), axis=0)) == 4
+    assert gradient == pytest.approx(-(returns / 7 - 0.5) @ noise / (8 * 0.5), abs=1e-5)
 
 
 @pytest.mark.parametrize(("population", "tolerance"), [(200, 0.1), (20_000, 0.02)])

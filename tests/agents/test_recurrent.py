@@ -6,6 +6,7 @@ import pytest
 
 import dopa
 from dopa.networks.recurrent import GRU, LSTM
+from tests.support.agents import AGENTS
 from tests.support.environments import Recall
 from tests.support.runs import assembled, create_experiment, read_lines, small, toy, train
 from tests.support.tiers import tiered
@@ -72,10 +73,10 @@ def test_learning_sees_each_row_as_acting_did_even_in_uneven_sequences():
 
 
 @pytest.mark.parametrize(
-    ("agent", "layer"), tiered([("ppo", "GRU"), ("a2c", "LSTM")], quick=["ppo"])
+    ("agent", "layer"), tiered([("ppo", "GRU"), ("a2c", "LSTM"), ("impala", "GRU")], quick=["ppo"])
 )
 def test_a_cue_is_remembered_in_training_and_by_the_loaded_policy(tmp_path, agent, layer):
-    name = f"{agent.upper()}Agent"
+    name = AGENTS[agent].name
     bindings = [*small(agent, toy("Recall")), f"{name}.recurrent = @{layer}", f"{layer}.size = 8"]
     bindings += [f"{name}.optimizer = @optax.adam()", "optax.adam.learning_rate = 0.01"]
     bindings += [f"{name}.update_period = 40", "Runner.num_envs = 4", "Runner.num_iterations = 1"]

@@ -63,6 +63,8 @@ TARGETS = {
     "dqn_pixelcnn_maze": (0.8, 200_000),
     "dqn_rnd_maze": (0.8, 200_000),
     "dqn_tictactoe": (0.85, 500_000),
+    "apex_cartpole": (450, 200_000),
+    "impala_cartpole": (450, 500_000),
 }
 MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze"  # which shows that the task is hard
 

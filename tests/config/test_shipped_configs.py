@@ -25,7 +25,7 @@ QUICK = "dqn", "ppo_backward_montezuma", "es_cartpole_fused", "gail_pendulum"
 
 @pytest.mark.parametrize("name", tiered(CONFIGS, QUICK))
 def test_every_config_takes_real_updates(name):
-    with shortened(name) as assembly:
+    with shortened(name, "Runner.num_actors = 0") as assembly:
         training = create_experiment(assembly).training
         while training.steps < 12 or not training.is_between_rollouts:
             training.advance()
@@ -42,12 +42,13 @@ def test_every_config_traces_an_update_and_uses_all_its_bindings(name, tmp_path)
         assert all("--gin_bindings" in each for each in unused_bindings(assembly.bindings))
 
 
-def shortened(name):
+def shortened(name, *more):
     if "miniworld" in name:
         require_opengl()
     bindings = [f"{agent}.{line}" for agent, lines in SHORTER.items() for line in lines]
     bindings += ["ReplayBuffer.max_capacity = 1000", "ReplayBuffer.batch_size = 4"]
     bindings += ["Runner.num_envs = 1", "Runner.num_workers = 0", "CTSBonus.size = 9"]
+    bindings += more
     if "backward" not in name:  # a demonstration fixes the size
         bindings.append("create_atari_environment.screen_size = 36")
     if name.partition("_")[0] == "es":

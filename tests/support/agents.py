@@ -126,6 +126,7 @@ AGENTS = {
         "PPOAgent", _PPO, _critic_value, **_ON_POLICY, plain_values=("PPOAgent.num_epochs = 8",)
     ),
     "a2c": AgentCase("A2CAgent", _A2C, _critic_value, **_ON_POLICY),
+    "impala": AgentCase("ImpalaAgent", _A2C, _critic_value, **_ON_POLICY),
     "acktr": AgentCase(
         "ACKTRAgent",
         _A2C,

@@ -1,0 +1,1 @@
+"""All that knows Ray: actors that play while one process learns, and tasks for sweeps."""

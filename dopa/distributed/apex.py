@@ -1,0 +1,225 @@
+"""Ape-X (Horgan et al., 2018): many actors fill a prioritised replay, and one learner draws."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dopa.agents.dqn import DQNAgent
+from dopa.agents.replay_agent import State
+from dopa.config.parameters import Count, Fraction, NonNegative, configurable
+from dopa.distributed.collector import Collector, Published, Report
+from dopa.distributed.crew import Member
+from dopa.distributed.shard import Parcel
+from dopa.distributed.sharded_replay import ShardedReplay
+from dopa.distributed.training import ActorTraining, Setting
+from dopa.envs.worker import Recipe
+from dopa.errors import DopaError
+from dopa.replay.buffer import Batch, Row, to_rows
+from dopa.replay.prioritized import PrioritizedReplayBuffer
+from dopa.replay.segments import SegmentReplay
+from dopa.runner.host_replay import with_replay
+from dopa.runner.keys import Stream, key_for, ticket
+from dopa.runner.program import TrainState
+from dopa.runner.totals import Totals
+from dopa.types import Array, Policy, Trajectory, Tree
+
+_PRIORITY_BATCH = 64  # transitions that an actor's network sees at once
+
+
+@configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ApeX:
+    """Applies to `DQNAgent` and its relatives with `Runner.num_actors`.
+
+    Attributes:
+        epsilon: Actor i of N explores with epsilon ** (1 + alpha * i / (N - 1)).
+        rollout_length: Rows that an actor plays before it sends them and looks for new weights.
+        num_shards: Processes that share the replay.
+        updates_per_fetch: Batches that a shard sends together. Small ones are not worth a message.
+        prefetch: Fetches that the learner asks for ahead.
+        publish_period: Updates between new weights for the actors.
+    """
+
+    epsilon: Fraction = 0.4
+    alpha: NonNegative = 7.0
+    rollout_length: Count = 50
+    num_shards: Count = 1
+    updates_per_fetch: Count = 1
+    prefetch: Count = 4
+    publish_period: Count = 50
+
+    def epsilon_of(self, index: int, num_actors: int) -> float:
+        return self.epsilon ** (1 + self.alpha * index / max(num_actors - 1, 1))
+
+    def check(self, agent: DQNAgent, num_actors: int) -> None:
+        name = type(agent).__name__
+        if not isinstance(agent.replay, PrioritizedReplayBuffer):
+            raise DopaError("Ape-X needs priorities. Bind DQNAgent.replay_scheme = 'prioritized'.")
+        if agent.monte_carlo_weight:
+            raise DopaError(
+                "Ape-X's replay holds no whole episodes. Leave DQNAgent.monte_carlo_weight unbound."
+            )
+        if not agent.learns_in_parts or type(agent).draw is not DQNAgent.draw:
+            raise DopaError(
+                f"Ape-X would pass over {name}'s own `learn` or `draw`. Move that work into "
+                "`update`, or leave Runner.num_actors unbound."
+            )
+        if self.num_shards > num_actors:
+            raise DopaError(
+                f"ApeX.num_shards = {self.num_shards} is more than Runner.num_actors = "
+                f"{num_actors}, and an actor fills only one. Lower the first or raise the second."
+            )
+
+
+class ApeXActor(Collector):
+    def __init__(self, replay: SegmentReplay, epsilon: float, recipe: Recipe, serial: int) -> None:
+        super().__init__(recipe, serial)
+        self.agent.epsilon = lambda steps: epsilon
+        self._replay, self._stream = replay, (serial, 0)
+        self._ending: Row | None = None
+        self._digest, self._priorities = self.jit(self._trace_digest), self.jit(self.priorities)
+
+    def collect(self, weights: Published) -> Report:
+        import ray
+
+        policy = self.fetch(weights)
+        trajectory = self.play(policy, self._replay.length)
+        rows, statistics = jax.device_get(self._digest(trajectory, self.learning_ticket()))
+        segment = self._replay.join(self._ending, rows)
+        priorities = np.array(self._priorities(policy, segment, self.learning_ticket()))
+        parcel = Parcel(self._stream, ray.put((rows, priorities)))
+        self._ending, self._stream = segment, (self._stream[0], self._stream[1] + 1)
+        return self.report(trajectory.is_transition.sum(), (parcel, statistics))
+
+    def priorities(self, policy: Policy, segment: Row, ticket: Array) -> Array:
+        """What an update would give, with these weights as its target too.
+
+        The compiler drops the rest of the state, and the gradient.
+        """
+        key, count = key_for(ticket), self._replay.length * self.settings.num_envs
+        state, batches = self.agent.init(key, policy), math.ceil(count / _PRIORITY_BATCH)
+        numbers = jnp.resize(jnp.arange(count), (batches, math.ceil(count / batches)))
+
+        def of_batch(numbers: Array) -> Array:
+            batch = self._replay.transitions(segment, numbers)
+            return self.agent.train(state, batch, jax.random.fold_in(key, numbers[0]), 0)[1]
+
+        return jax.lax.map(of_batch, numbers).ravel()[:count].reshape(self._replay.length, -1)
+
+    def _trace_digest(self, trajectory: Trajectory, ticket: Array) -> tuple[Row, Tree]:
+        rows, inputs = to_rows(self.transform(trajectory, key_for(ticket))), self.agent.inputs
+        statistics = inputs.update_normalizer(inputs.initial_normalizer(), trajectory)
+        return jax.tree.map(lambda x: x[:-1], rows), statistics  # the next rollout has the last
+
+
+class ApeXTraining(ActorTraining):
+    """The learner waits for steps that make updates due, and actors wait while too many are."""
+
+    def __init__(self, setting: Setting, apex: ApeX) -> None:
+        super().__init__(setting)
+        self._apex, num_actors, compiler = apex, self._settings.num_actors, self._program.compiler
+        self._segments = SegmentReplay(self._agent.replay, apex.rollout_length, apex.num_shards)
+        rows = jax.eval_shape(to_rows, self._program.trajectory_shapes)
+        self._replay = ShardedReplay(
+            setting.cluster,
+            self._inbox,
+            self._segments,
+            jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), rows),
+            num_shards=apex.num_shards,
+            updates_per_fetch=apex.updates_per_fetch,
+            on_loss=self._lose_shard,
+        )
+        self._losses["lost_shards"] = 0
+        one_round = num_actors * self._segments.length * self._settings.num_envs
+        self._most_owed = one_round // self._agent.update_period + apex.updates_per_fetch
+        self._fetches = 0
+        self._unsent: tuple[Any, ...] | None = None
+        self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
+        self._train = compiler.jit(self._trace_train, self._program.threads, donate_argnums=(0, 1))
+
+    @property
+    def state(self) -> TrainState:
+        return with_replay(self._state, self._replay.get_state())
+
+    def get_progress(self) -> dict[str, Any]:
+        return super().get_progress() | {"fetches": self._fetches}
+
+    def restore(self, state: TrainState, progress: dict[str, Any], _: bool) -> int:
+        self._replay.set_state(state.agent.replay)
+        self._fetches = progress["fetches"]
+        return super().restore(with_replay(state, None), progress, _)
+
+    def close(self) -> None:
+        super().close()
+        self._replay.close()
+
+    def _initial_state(self, init_ticket: np.ndarray) -> TrainState:
+        init = self._program.compiler.jit(
+            lambda *arguments: with_replay(self._program.initial_state(*arguments), None)
+        )
+        return init(init_ticket, self._setting.start_from)
+
+    def _actor_role(self, index: int) -> Any:
+        epsilon = self._apex.epsilon_of(index, self._settings.num_actors)
+        return functools.partial(ApeXActor, self._segments, epsilon)
+
+    def _owed(self) -> int:
+        return int(self._agent.updates_due(np.int64(self.steps))) - self._updates
+
+    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+        is_ahead = self._owed() > self._most_owed and not self._replay.is_empty
+        if is_ahead or self._replay.adding > self._settings.num_actors:
+            return None
+        return (self._publish(self._updates // self._apex.publish_period, self.policy),)
+
+    def _hand_out_jobs(self) -> None:
+        super()._hand_out_jobs()
+        may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
+        while may_draw and self._replay.fetches < self._apex.prefetch:
+            self._replay.fetch(ticket(self._settings.seed, Stream.DRAW, self._fetches))
+            self._fetches += 1
+
+    def _receive(self, actor: Member, job: Any, report: Report) -> None:
+        (parcel, statistics), state = report.content, self._state.agent
+        self._count(report)
+        self._replay.add(actor.index, parcel)
+        state = state._replace(
+            normalizer=self._merge(state.normalizer, statistics), steps=np.int32(self.steps)
+        )
+        self._state = self._state._replace(agent=state)
+
+    def _can_learn(self) -> bool:
+        return bool(self._replay.ready) and self._owed() >= self._apex.updates_per_fetch
+
+    def _learn(self) -> None:
+        shard, drawn = self._replay.ready.popleft()
+        state, self.totals, priorities = self._train(
+            self._state.agent, self.totals, drawn.batches, self._learning_ticket()
+        )
+        self._state = self._state._replace(agent=state)
+        self._updates += self._apex.updates_per_fetch
+        if self._unsent:  # one late, so that an accelerator has work while they are read
+            self._replay.set_priorities(*self._unsent)
+        self._unsent = shard, drawn, priorities
+
+    def _lose_shard(self, label: str) -> None:
+        self._note_loss("lost_shards", label, f"its 1/{self._apex.num_shards} of the replay")
+
+    def _trace_train(
+        self, state: State, totals: Totals, batches: Batch, ticket: Array
+    ) -> tuple[State, Totals, Array]:
+        def update(carry: tuple[State, Totals], batch: Batch) -> tuple[Any, Array]:
+            state, totals = carry
+            learner, priorities, metrics = self._agent.train(
+                state, batch, key_for(ticket), state.updates
+            )
+            totals = self._program.totals.add_updates(totals, metrics, state.steps)
+            return (state._replace(learner=learner, updates=state.updates + 1), totals), priorities
+
+        (state, totals), priorities = jax.lax.scan(update, (state, totals), batches)
+        return state, totals, priorities

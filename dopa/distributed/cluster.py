@@ -1,0 +1,178 @@
+"""Starting a Ray that stays on this machine, or joining a cluster."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import ipaddress
+import logging
+import os
+import signal
+import site
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from dopa.downloads import cache_folder
+from dopa.errors import DopaError, missing_extra
+
+# Without this, Ray asks the route to a public DNS server for its address, and listens there.
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_HOME = "USERPROFILE" if os.name == "nt" else "HOME"
+_PROBE_SECONDS = 15
+_PROBE = """
+import socket, sys
+socket.create_connection((sys.argv[2], int(sys.argv[3])), 5).close()
+from ray._raylet import GcsClient
+GcsClient(address=sys.argv[1]).internal_kv_get(b"probe", None)
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    ray: Any  # the module, which must not be imported before its variables are set
+    is_private: bool = False  # dopa started it, so nothing competes for its resources
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)  # for its workers
+
+    def live_nodes(self) -> list[str]:
+        return sorted(node["NodeID"] for node in self.ray.nodes() if node["Alive"])
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[Cluster]:
+    """Without an address, it takes the Ray that this process is already in, or starts one."""
+    if importlib.util.find_spec("ray") is None:
+        raise missing_extra("Running on Ray", "ray", "ray")
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        if address is not None:
+            raise DopaError("This process has already joined a Ray. Leave the address out.")
+        yield Cluster(ray)
+        return
+    try:
+        with _own_sigterm_handler():
+            cluster = _start() if address is None else _join(address)
+        yield cluster
+    finally:
+        if ray := sys.modules.get("ray"):
+            ray.shutdown()
+
+
+def private_variables() -> dict[str, str]:
+    """For the processes of a Ray that must reach no other machine.
+
+    Ray asks the clouds' metadata servers where it is, even with reporting off, unless its home
+    folder holds this file.
+    """
+    home = cache_folder() / "ray_home"
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+    except OSError as error:
+        raise DopaError(f"Ray needs a folder to start in: {error}. Set DOPA_CACHE_DIR.") from None
+    return LOOPBACK | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "PYTHONUSERBASE": site.getuserbase(),
+        _HOME: str(home),
+    }
+
+
+def _start() -> Cluster:
+    users_own = {_HOME: os.path.expanduser("~")}  # noqa: PTH111
+    with _variables(private_variables()), _ray_on_loopback() as ray, warnings.catch_warnings():
+        # JAX's threads do not survive a fork, but each of these starts another program at once.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
+        ray.init(
+            address="local",
+            _node_ip_address="127.0.0.1",
+            include_dashboard=False,
+            num_cpus=0,
+            num_gpus=0,
+            resources={"TPU": 0},  # looking for one asks a metadata server too
+            logging_level=logging.ERROR,
+        )
+    return Cluster(ray, is_private=True, variables=users_own)
+
+
+def _join(address: str) -> Cluster:
+    host = _check_answers(address)
+    with contextlib.ExitStack() as setting_up:
+        if _is_loopback(host):
+            setting_up.enter_context(_ray_on_loopback())
+        import ray
+
+        try:
+            ray.init(address=address, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            reason = " ".join(str(error.__cause__ or error).split())
+            raise DopaError(
+                f"Could not join the Ray cluster at {address}: {reason:.400}\nThis machine must be "
+                f"one of its nodes, with the same Ray and Python: ray start --address={address}"
+            ) from None
+    return Cluster(ray)
+
+
+def _check_answers(address: str) -> str:
+    """In another process, since Ray itself goes on trying for minutes. Returns the host."""
+    host, port = None, None
+    with contextlib.suppress(ValueError):
+        host, port = (parts := urlsplit(f"//{address}")).hostname, parts.port
+    if not (host and port) or "/" in address:
+        raise DopaError(
+            f"--ray_address must be HOST:PORT, as `ray start --head` prints it, not {address!r}."
+        )
+    command = [sys.executable, "-c", _PROBE, address, host, str(port)]
+    try:
+        probe = subprocess.run(command, capture_output=True, text=True, timeout=_PROBE_SECONDS)
+        if probe.returncode == 0:
+            return host
+        reason = probe.stderr.strip().rpartition("\n")[2]
+    except subprocess.TimeoutExpired:
+        reason = f"no answer in {_PROBE_SECONDS} seconds"
+    raise DopaError(
+        f"No Ray cluster at {address} lets dopa in ({reason:.400}). Check the address and any "
+        "firewall, or start one there: ray start --head"
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+@contextlib.contextmanager
+def _ray_on_loopback() -> Iterator[Any]:
+    import ray
+    from ray._private import ray_constants  # it reads the variable once, on import
+
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield ray
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextlib.contextmanager
+def _variables(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """`ray.init` replaces it."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,111 @@
+"""IMPALA's layout: actors fill a bounded queue with rollouts, and the learner uses each once."""
+
+import collections
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from dopa.agents.inputs import Inputs
+from dopa.config.parameters import Count, configurable
+from dopa.distributed.collector import Collector, Published, Report
+from dopa.distributed.crew import Member
+from dopa.distributed.training import ActorTraining, Setting
+from dopa.types import Step, Trajectory, Tree
+
+
+@configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RolloutQueue:
+    """Applies to `ImpalaAgent` with `Runner.num_actors`.
+
+    Attributes:
+        rollouts_per_update: How many make a batch. That many, and one for each actor, can be
+            queued or in play.
+    """
+
+    rollouts_per_update: Count = 1
+
+
+class QueueActor(Collector):
+    _has_sent = False
+
+    def collect(self, weights: Published) -> Report:
+        """Leaves out what the learner has already: the first row, and the frames before it."""
+        trajectory = self.play(self.fetch(weights), self.agent.rollout_length)
+        steps = trajectory.is_transition.sum()
+        if self._has_sent:
+            trajectory = trajectory._replace(
+                steps=jax.tree.map(lambda x: x[1:], trajectory.steps),
+                memory=trajectory.memory._replace(frames=None),
+            )
+        self._has_sent = True
+        return self.report(steps, jax.device_get(trajectory))
+
+
+class Stream:
+    """Puts back what one actor leaves out."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._ending: tuple[Step, Tree] | None = None  # the last row, and the frames before it
+
+    def complete(self, sent: Trajectory) -> Trajectory:
+        steps, frames = sent.steps, sent.memory.frames
+        if self._ending:
+            first, frames = self._ending
+            steps = jax.tree.map(lambda *parts: np.concatenate(parts), first, steps)
+        whole = sent._replace(steps=steps, memory=sent.memory._replace(frames=frames))
+        if frames is not None:
+            stacked = jax.tree.map(lambda x: x[:-1][-self._inputs.stack_size :], steps)
+            with jax.default_device(jax.devices("cpu")[0]):
+                frames = jax.device_get(_push_all(self._inputs, frames, stacked))
+        self._ending = jax.tree.map(lambda x: x[-1:].copy(), steps), frames
+        return whole
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _push_all(inputs: Inputs, frames: Tree, rows: Step) -> Tree:
+    return jax.lax.scan(inputs.stack, frames, rows)[0]
+
+
+class QueueTraining(ActorTraining):
+    def __init__(self, setting: Setting, queue: RolloutQueue) -> None:
+        super().__init__(setting)
+        self._batch_size = queue.rollouts_per_update
+        self._queue: collections.deque[Report] = collections.deque()
+        self._streams: dict[Member, Stream] = {}
+
+    def _actor_role(self, index: int) -> Any:
+        return QueueActor
+
+    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+        if len(self._queue) + len(self._busy) >= self._batch_size + self._settings.num_actors:
+            return None
+        return (self._publish(self._updates, self.policy),)
+
+    def _receive(self, actor: Member, job: Any, report: Report) -> None:
+        stream = self._streams.setdefault(actor, Stream(self._agent.inputs))
+        self._queue.append(report._replace(content=stream.complete(report.content)))
+
+    def _can_learn(self) -> bool:
+        return len(self._queue) >= self._batch_size
+
+    def _learn(self) -> None:
+        reports = [self._queue.popleft() for _ in range(self._batch_size)]
+        for report in reports:
+            self._count(report)
+        rollouts = [report.content for report in reports]
+        rows = jax.tree.map(lambda *x: np.concatenate(x, 1), *(each[:3] for each in rollouts))
+        memory = jax.tree.map(lambda *x: np.concatenate(x), *(each.memory for each in rollouts))
+        batch = Trajectory._make([*rows, memory])
+        self._state, self.totals = self._program.learn(
+            self._state, self.totals, batch, self._learning_ticket(), np.int32(self.steps)
+        )
+        self._updates += 1
+
+    def _lose_actor(self, actor: Member, label: str) -> None:
+        self._streams.pop(actor, None)
+        super()._lose_actor(actor, label)

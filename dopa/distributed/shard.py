@@ -1,0 +1,89 @@
+"""One share of Ape-X's replay, in a process of its own."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dopa.replay import sum_tree
+from dopa.replay.buffer import Batch, ReplayState, Row
+from dopa.replay.segments import SegmentReplay
+from dopa.runner.compiler import Compiler, Threads, tune_process
+from dopa.runner.keys import key_for
+from dopa.runner.memory import check_state_fits
+from dopa.types import Array, Tree
+
+
+class Parcel(NamedTuple):
+    """An actor's rollout. Its rows go from that node's object store straight to the shard's."""
+
+    stream: tuple[int, int]  # the actor's serial number, and the rollout's
+    reference: Any  # to the rows and their priorities
+
+
+class Drawn(NamedTuple):
+    batches: Batch  # with a first axis for the updates
+    cursor: Array
+
+
+class Shard:
+    def __init__(self, replay: SegmentReplay, example: Row, cursor: int, updates: int) -> None:
+        tune_process()
+        self._replay, self._updates = replay, updates
+        self._compiler = compiler = Compiler(jax.devices()[:1])
+        init = compiler.jit(lambda: replay.init(example, cursor))
+        check_state_fits(init.eval_shape(), compiler.devices[0])
+        self._state: ReplayState = init()
+        self._endings: dict[int, tuple[tuple[int, int], Row]] = {}  # by actor
+        self._add = compiler.jit(replay.add, Threads.NEVER, donate_argnums=0)
+        self._set_priorities = compiler.jit(replay.set_priorities, Threads.NEVER, donate_argnums=0)
+        self._draw = compiler.jit(self._trace_draw, Threads.NEVER)
+        self._total = compiler.jit(sum_tree.total, Threads.NEVER)
+
+    def add(self, actor: int, parcel: Parcel) -> float | None:
+        """Returns the total priority, or None if the parcel was lost with its actor."""
+        import ray
+
+        try:
+            rows, priorities = ray.get(parcel.reference)
+        except ray.exceptions.RayError:
+            return None
+        serial, number = parcel.stream
+        last, earlier = self._endings.get(actor, (None, None))
+        follows = last == (serial, number - 1)
+        segment = self._replay.join(earlier if follows else None, rows)
+        self._endings[actor] = parcel.stream, self._replay.ending(segment)
+        self._state = self._add(self._state, segment, priorities, number > 0 and not follows)
+        return self.total()
+
+    def draw(self, ticket: Array) -> Drawn | None:
+        return jax.device_get(self._draw(self._state, ticket)) if self.total() else None
+
+    def set_priorities(self, slots: Array, priorities: Array, drawn_at: Array) -> float:
+        self._state = self._set_priorities(self._state, slots, priorities, drawn_at)
+        return self.total()
+
+    def total(self) -> float:
+        return float(self._total(self._state.priorities.tree))
+
+    def describe(self) -> tuple[int, int, int, Tree]:
+        ring, priorities = self._state
+        return int(ring.cursor), ring.length, ring.num_bytes, jax.tree.map(np.array, priorities)
+
+    def replace_priorities(self, priorities: Tree) -> float:
+        self._state = self._state._replace(priorities=self._compiler.put(priorities))
+        return self.total()
+
+    def on_ring(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        ring, result = function(self._state.ring, *arguments)
+        self._state = self._state._replace(ring=ring)
+        return result
+
+    def close(self) -> None:
+        pass
+
+    def _trace_draw(self, state: ReplayState, ticket: Array) -> Drawn:
+        keys = jax.random.split(key_for(ticket), self._updates)
+        batches = jax.vmap(lambda key: self._replay.replay.sample(state, key))(keys)
+        return Drawn(batches, state.ring.cursor + 0)

@@ -1,0 +1,79 @@
+"""Replay for several streams that arrive in any order: one ring of self-contained segments.
+
+A segment is a stream's new rows, after the few before them that frame stacks and n-step returns
+reach into. Only slots whose stack and return lie inside their segment have a priority above 0.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dopa.replay import sum_tree
+from dopa.replay.buffer import Batch, ReplayState, Row
+from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer
+from dopa.replay.ring import Ring
+from dopa.types import Array
+
+
+class SegmentReplay:
+    """A share of `replay`'s capacity. Each segment brings `length` transitions to a lane."""
+
+    def __init__(self, replay: PrioritizedReplayBuffer, length: int, shares: int) -> None:
+        self._behind, self._ahead = replay.stack_size - 1, replay.update_horizon
+        self._context = self._behind + self._ahead
+        self.length = max(length, self._context)
+        self.num_segments = math.ceil(replay.max_capacity / shares / replay.num_envs / self.length)
+        self.replay = replay
+
+    def init(self, example: Row, cursor: int) -> ReplayState:
+        """`example` is [lanes, ...]."""
+        rows = self.num_segments * (self.length + self._context) + 1
+        ring = Ring.empty(example, rows)._replace(cursor=jnp.int32(cursor))
+        tree = sum_tree.empty(rows * self.replay.num_envs)
+        return ReplayState(ring, Priorities(tree, jnp.float32(1)))
+
+    def join(self, earlier: Row | None, rows: Row) -> Row:
+        """The segment for `rows`, given the stream's last segment, if there is one."""
+        if earlier is None:
+            earlier = jax.tree.map(np.zeros_like, rows)._replace(is_last=np.ones_like(rows.is_last))
+        return jax.tree.map(
+            lambda *x: np.concatenate([x[0][-self._context :], x[1]]), earlier, rows
+        )
+
+    def ending(self, segment: Row) -> Row:
+        """All that `join` needs of it."""
+        return jax.tree.map(lambda x: x[-self._context :].copy(), segment)
+
+    def transitions(self, segment: Row, numbers: Array) -> Batch:
+        """A number is row * lanes + lane, among the segment's `length` rows of transitions."""
+        ring = Ring(segment, jnp.int32(self.length + self._context - 1))
+        return self.replay.gather(ring, numbers + self._behind * self.replay.num_envs)
+
+    def add(
+        self, state: ReplayState, segment: Row, priorities: Array, follows_gap: Array
+    ) -> ReplayState:
+        """After a gap in the stream, the transitions that need rows from it are left out."""
+        is_cut = follows_gap & (jnp.arange(self.length) < self._context)
+        is_left_out = segment.is_last[self._behind :][: self.length] | is_cut[:, None]
+        priorities = jnp.where(is_left_out, 0, _usable(priorities))
+        rows = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), segment)
+        padded = jnp.pad(priorities, ((self._behind, self._ahead), (0, 0)))
+        return self.replay.write(state, rows, padded)
+
+    def set_priorities(
+        self, state: ReplayState, slots: Array, priorities: Array, drawn_at: Array
+    ) -> ReplayState:
+        """Leaves the slots that have been overwritten since the cursor was `drawn_at`."""
+        ring, tree = state.ring, state.priorities.tree
+        rows = drawn_at - (drawn_at - slots // self.replay.num_envs) % ring.length
+        is_same = rows >= self.replay.oldest_row(ring)
+        new = jnp.where(is_same, _usable(priorities), sum_tree.get(tree, slots))
+        priorities = state.priorities._replace(tree=sum_tree.update(tree, slots, new))
+        return state._replace(priorities=priorities)
+
+
+def _usable(priorities: Array) -> Array:
+    """A NaN would spoil every draw, before the learner's own check could name its source."""
+    return jnp.nan_to_num(priorities, nan=1.0, posinf=1.0)

@@ -1,0 +1,81 @@
+"""A sweep's runs as processes on this machine, each on cores and GPUs of its own."""
+
+import contextlib
+import math
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from dopa import gpus
+from dopa.errors import DopaError
+from dopa.sweeps.job import Job
+
+Slot = tuple[list[int], list[str]]  # cores and GPUs
+
+
+def find_slots(cpus_per_run: int, gpus_per_run: float) -> list[Slot]:
+    process = psutil.Process()
+    has_affinity = hasattr(process, "cpu_affinity")
+    cores = process.cpu_affinity() if has_affinity else list(range(os.cpu_count() or 1))
+    core_sets = _share(cores, cpus_per_run, "--cpus_per_run")
+    if not gpus_per_run:
+        return [(each, []) for each in core_sets]
+    gpu_sets = _share(gpus.visible(), math.ceil(gpus_per_run), "--gpus_per_run")
+    return list(zip(core_sets, gpu_sets * max(int(1 / gpus_per_run), 1), strict=False))
+
+
+def run(jobs: list[Job], slots: list[Slot], gpus: float) -> Iterator[tuple[Job, str | None]]:
+    """Each job as it ends, with what went wrong. Closing it stops the rest, at a checkpoint."""
+    context = multiprocessing.get_context("spawn")
+    waiting, free = jobs[::-1], slots[::-1]
+    running: dict[Any, tuple[Job, Slot, Any]] = {}  # by connection
+    try:
+        while waiting or running:
+            while waiting and free:
+                job, slot, (ours, theirs) = waiting.pop(), free.pop(), context.Pipe()
+                process = context.Process(target=_serve, args=(job, slot, gpus, theirs))
+                with theirs:
+                    process.start()
+                running[ours] = job, slot, process
+            connection: Any
+            for connection in multiprocessing.connection.wait(list(running)):
+                job, slot, process = running.pop(connection)
+                try:
+                    problem = connection.recv()
+                except EOFError:
+                    process.join()
+                    problem = f"Its process ended with status {process.exitcode}."
+                process.join()
+                free.append(slot)
+                yield job, problem
+    finally:
+        for connection in running:
+            connection.close()
+        for *_, process in running.values():
+            process.join()
+
+
+def _share(units: list[Any], each: int, flag: str) -> list[list[Any]]:
+    if each > len(units):
+        raise DopaError(f"{flag} asks for {each}, but this machine has {len(units)}. Lower it.")
+    return [units[start : start + each] for start in range(0, len(units) - each + 1, each)]
+
+
+def _serve(job: Job, slot: Slot, gpus: float, connection: Any) -> None:
+    def stop_with_the_sweep() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            connection.recv()
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=stop_with_the_sweep, daemon=True).start()
+    with contextlib.suppress(AttributeError):  # macOS has no such call
+        psutil.Process().cpu_affinity(slot[0])
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(slot[1])
+    with contextlib.suppress(KeyboardInterrupt, ConnectionError):
+        connection.send(job.run(gpus))

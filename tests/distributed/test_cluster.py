@@ -1,0 +1,90 @@
+"""The Ray that dopa starts itself, and addresses that lead to none."""
+
+import ipaddress
+import signal
+import socket
+import sys
+import time
+
+import psutil
+import pytest
+
+import dopa
+from dopa.distributed import cluster
+from tests.support.ray_cluster import Watched, is_alive, wait_until
+from tests.support.runs import execute, read_lines, small, toy, train, train_command
+from tests.support.tiers import tiered
+
+
+def is_local(address):
+    host = ipaddress.ip_address(address.ip)
+    return (getattr(host, "ipv4_mapped", None) or host).is_loopback
+
+
+@pytest.mark.parametrize("ending", tiered(["SIGTERM", "SIGKILL"], quick=["SIGTERM"]))
+def test_its_own_ray_keeps_to_loopback_and_leaves_nothing(tmp_path, ending):
+    bindings = *small("impala"), "Runner.num_actors = 1", "Runner.num_iterations = 10_000"
+    with Watched(train_command(tmp_path, *bindings)) as run:
+        run.wait_for("Iteration 1")
+        family = run.family()
+        sockets = [
+            (each.laddr, each.raddr)
+            for process in [*family, psutil.Process(run.process.pid)]
+            for each in process.net_connections()
+        ]
+        (dashboard,) = [each for each in family if "dashboard.py" in " ".join(each.cmdline())]
+        assert "--disable-frontend" in dashboard.cmdline()
+        assert dashboard.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert dashboard.environ()["HOME"].endswith("ray_home")
+        run.process.send_signal(getattr(signal, ending))
+        run.finish()
+    assert len(sockets) > 10 and all(is_local(end) for ends in sockets for end in ends if end)
+    wait_until(lambda: not any(map(is_alive, family)), seconds=30)
+    assert "Warning" not in run.output
+    if ending == "SIGTERM":
+        assert "with a checkpoint written" in run.output
+        lags = [record["policy_lag"] for record in read_lines(tmp_path / "metrics.jsonl")]
+        assert 0 < max(lags) <= 2 * 9  # an actor and a batch of one rollout, of nine rows
+
+
+@pytest.mark.parametrize("listener", tiered(["none", "silent"], quick=["none"]))
+def test_an_address_without_a_cluster_fails_soon(tmp_path, listener):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listener == "silent":
+            port.listen()
+        address, started = f"127.0.0.1:{port.getsockname()[1]}", time.monotonic()
+        with pytest.raises(dopa.DopaError, match=f"No Ray cluster at {address} .*ray start"):
+            train(tmp_path, *small("impala"), "Runner.num_actors = 1", ray_address=address)
+    assert time.monotonic() - started < 30
+    assert not (tmp_path / "run.json").exists()
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "127.0.0.1:x", "ray://127.0.0.1:10001"])
+def test_an_address_needs_a_host_and_a_port(address):
+    with pytest.raises(dopa.DopaError, match="must be HOST:PORT"), cluster.connected(address):
+        pass
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(dopa.DopaError, match="'ray' extra"), cluster.connected(None):
+        pass
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("fault", "after", "said"),
+    [
+        ("own error", 30, ["Actor 0 (process", "in step", "ZeroDivisionError: in the user's own"]),
+        ("nan observation", 30, ["Error: Actor 0 (process", "In train environment 0"]),
+        ("crash", 1, ["died 3 times in a row"]),
+        ("hang", 100, ["Timeout", "Another takes its place", "Finished"]),
+    ],
+)
+def test_a_faulty_environment_in_an_actor(tmp_path, fault, after, said):
+    bindings = small("impala", toy("Faulty", fault=fault, after=after))
+    bindings += ["Runner.num_actors = 1", "Runner.evaluation_steps = 0"]
+    result = execute(train_command(tmp_path, *bindings, "Runner.worker_timeout_seconds = 1"))
+    assert all(text in result.stdout for text in said), result.stdout
+    assert result.returncode == (fault != "hang")

@@ -1,0 +1,152 @@
+"""What travels between actors and the learner, and what each makes of it."""
+
+import contextlib
+import os
+import pickle
+
+import jax
+import numpy as np
+import pytest
+
+import dopa
+from dopa.distributed.apex import ApeX, ApeXActor
+from dopa.distributed.collector import Published
+from dopa.distributed.population import Outcome
+from dopa.distributed.rollout_queue import QueueActor, Stream
+from dopa.envs.worker import Recipe
+from dopa.replay.buffer import to_rows
+from dopa.replay.segments import SegmentReplay
+from dopa.runner.assembly import CREATOR
+from tests.support.agents import AGENTS
+from tests.support.runs import ROOT, assembled, create_experiment, gym, small, toy, train
+from tests.support.tiers import tiered
+
+KEY = jax.random.key(0)
+PRIORITIZED = "DQNAgent.replay_scheme = 'prioritized'"
+VALUE_AGENTS = [name for name, case in AGENTS.items() if case.n_step and case.discrete]
+PONG = ["Runner.create_environment_fn = @create_atari_environment", "Runner.evaluation_steps = 0"]
+PONG += ["create_atari_environment.game_name = 'Pong'", "create_atari_environment.screen_size = 36"]
+
+
+@contextlib.contextmanager
+def actor_here(create_actor, *bindings):
+    """An actor that is not on Ray, and a first policy."""
+    with assembled(*bindings) as assembly:
+        actor = create_actor(assembly.agent, Recipe.of(assembly.bindings, CREATOR))
+        with contextlib.closing(actor):
+            yield actor, jax.jit(lambda: actor.agent.policy(actor.agent.init(KEY)))()
+
+
+def apex_actor(epsilon):
+    return lambda agent, recipe: ApeXActor(SegmentReplay(agent.replay, 9, 1), epsilon, recipe, 0)
+
+
+def test_the_ladder_of_epsilons():
+    assert [ApeX().epsilon_of(index, 8) for index in range(8)] == pytest.approx(
+        [0.4, 0.16, 0.064, 0.0256, 0.01024, 0.004096, 0.0016384, 0.00065536]
+    )
+    assert ApeX().epsilon_of(0, 1) == 0.4
+
+
+def test_an_actor_has_its_own_epsilon_and_gives_priorities_by_its_own_values():
+    bindings = *small("dqn", toy("Counter", reward=5.0)), PRIORITIZED, "Runner.num_envs = 20"
+    bindings += "DQNAgent.gamma = 0.5", "Runner.clip_rewards = True"
+    with actor_here(apex_actor(0.5), *bindings) as (actor, policy):
+        trajectory = actor.play(policy, 9)
+        rows, _ = actor._digest(trajectory, actor.learning_ticket())
+        segment = actor._replay.join(None, rows)
+        priorities = actor._priorities(policy, segment, actor.learning_ticket())
+        values = np.array(actor.agent.q_values(policy.params, np.float32([[0, 1, 2, 3]]).T, KEY))
+    time, actions = np.arange(9) % 4, trajectory.actions
+    assert (actions != values.argmax(-1)[time, None]).mean() == pytest.approx(0.25, abs=0.1)
+    for row in 0, 1, 2, 4, 5, 6:  # a segment's transitions start one row back
+        errors = 1 + 0.5 * values[time[row] + 1].max() - values[time[row], actions[row]]
+        np.testing.assert_allclose(priorities[row + 1], abs(errors), atol=1e-4)
+
+
+@pytest.mark.parametrize("agent", tiered(VALUE_AGENTS, quick=[]))
+def test_every_value_agent_gives_priorities_and_learns_from_actors(tmp_path, agent, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    bindings = *small(agent, toy("Masked")), PRIORITIZED, "DQNAgent.normalize_observations = True"
+    train(tmp_path, *bindings, "Runner.num_actors = 1", "Runner.training_steps = 300")
+    policy = dopa.load_policy(tmp_path)._policy
+    assert policy.normalizer.samples == policy.steps >= 600
+    assert dopa.read_experiment(tmp_path).value.tolist() == [-5] * 4
+
+
+def test_impalas_frames_travel_once_and_the_learner_sees_what_the_actor_saw():
+    bindings = *small("impala", PONG), "A2CAgent.recurrent = @GRU", "GRU.size = 8"
+    bindings += (
+        "Runner.num_envs = 2",
+        "A2CAgent.update_period = 6",
+        "Runner.max_steps_per_episode=7",
+    )
+    with actor_here(lambda _, recipe: QueueActor(recipe, 0), *bindings) as (actor, policy):
+        actor._fetched = 0, policy
+        stream, unroll = Stream(actor.agent.inputs), jax.jit(actor.agent.unroll)
+        for number in range(4):
+            frames = actor._memory.frames
+            sent = actor.collect(Published(0, None)).content
+            trajectory = stream.complete(sent)
+            np.testing.assert_array_equal(trajectory.memory.frames, frames)
+            log_prob, *_ = unroll(policy, trajectory)
+            np.testing.assert_allclose(log_prob, trajectory.extras.log_prob, atol=1e-5)
+            assert number == 0 or len(pickle.dumps(sent)) < 7 * 36 * 36
+
+
+def test_apexs_frames_travel_once():
+    with actor_here(apex_actor(1), *small("dqn", PONG), PRIORITIZED) as (actor, policy):
+        trajectory = actor.play(policy, 9)
+        rows, _ = jax.device_get(actor._digest(trajectory, actor.learning_ticket()))
+    np.testing.assert_array_equal(rows.observation, to_rows(trajectory).observation[:-1])
+    assert len(pickle.dumps(rows)) < 10 * 36 * 36
+
+
+@pytest.mark.exhaustive
+def test_es_sends_no_weights_and_its_actors_keep_the_learners(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    bindings = *small("es", gym("CartPole-v1")), "ESAgent.normalize_observations = True"
+    with assembled(*bindings, "Runner.num_actors = 2", "Runner.evaluation_steps = 0") as assembly:
+        training, news = create_experiment(assembly).training, {}
+        while len(news) < 2 or min(map(len, news.values())) < 5:
+            before = dict(training._busy)
+            training.advance()
+            for actor, job in training._busy.items():
+                if job is not before.get(actor):
+                    news.setdefault(actor, []).append(job[1])
+        for first, *later in news.values():
+            assert all(isinstance(each, Outcome | None) for each in later)
+            assert max(len(pickle.dumps(each)) for each in later) < 1_000
+            assert isinstance(first, Published)
+        for actor in training._busy:
+            theirs = training._actors.ask(actor, "__getattribute__", "_state")
+            jax.tree.map(
+                lambda one, other: np.testing.assert_allclose(one, other, atol=1e-6),
+                theirs.policy,
+                training.policy,
+            )
+        assert training.policy.normalizer.samples == training.steps
+    assert "ray_home" not in os.environ["HOME"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "bindings", "message"),
+    [
+        ("ppo", [], "PPOAgent cannot learn from actors.*num_workers"),
+        ("dqn", [], "replay_scheme = 'prioritized'"),
+        ("rainbow", ["DQNAgent.monte_carlo_weight = 0.1"], "no whole episodes"),
+        ("rainbow", ["ApeX.num_shards = 3"], "num_shards = 3 is more than"),
+        ("impala", ["Runner.reward_transforms = [@NormalizeRewards]"], "has a state"),
+        ("impala", ["Runner.num_workers = 1"], "num_workers applies only where"),
+        ("impala", gym("phys2d/CartPole-v1"), "returns a single gymnasium.Env"),
+    ],
+)
+def test_what_actors_cannot_do_is_refused(tmp_path, agent, bindings, message):
+    with pytest.raises(dopa.DopaError, match=message):
+        train(tmp_path / "run", *small(agent), "Runner.num_actors = 2", *bindings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_address_is_never_ignored(tmp_path):
+    with pytest.raises(dopa.DopaError, match="no actors to put on the cluster"):
+        train(tmp_path, *small(), ray_address="127.0.0.1:1")

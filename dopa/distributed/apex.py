@@ -207,8 +207,8 @@ class ApeXTraining(ActorTraining):
             self._replay.set_priorities(*self._unsent)
         self._unsent = shard, drawn, priorities
 
-    def _lose_shard(self, label: str) -> None:
-        self._note_loss("lost_shards", label, f"its 1/{self._apex.num_shards} of the replay")
+    def _lose_shard(self, shard: Member, label: str) -> None:
+        self._note_loss("lost_shards", shard, label, f"its 1/{self._apex.num_shards} of the replay")
 
     def _trace_train(
         self, state: State, totals: Totals, batches: Batch, ticket: Array

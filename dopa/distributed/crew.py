@@ -21,7 +21,8 @@ class Member:
     index: int
     handle: Any
     false_starts: int  # its predecessors in a row that died with no work done
-    place: str = "still starting"
+    node: str | None = None  # once it has started
+    process: str = "still starting"
 
 
 class Inbox:
@@ -44,7 +45,7 @@ class Crew:
     Args:
         role_of: From a member's index, to what creates its role in the new process.
         on_ready: Gets each member that has started.
-        on_loss: Gets each member that is lost, and words that name it.
+        on_loss: Gets each member that is lost, even before it has started, and words that name it.
         cpus: With None, members need none, and are dealt out to the nodes in turn.
     """
 
@@ -67,7 +68,7 @@ class Crew:
 
     def start(self, count: int) -> None:
         for index in range(count):
-            self.members.append(self._start(index, false_starts=0))
+            self.members.append(self._start(index, false_starts=0, avoid=None))
 
     def call(self, member: Member, method: str, *arguments: Any, then: Callable[..., Any]) -> None:
         """`then` gets the answer, unless the member is lost first."""
@@ -89,18 +90,19 @@ class Crew:
         for member in self.members:
             self._ray.kill(member.handle)
 
-    def _start(self, index: int, false_starts: int) -> Member:
+    def _start(self, index: int, false_starts: int, avoid: str | None) -> Member:
         strategy: Any = "SPREAD"
         if self._cpus is None:
-            nodes = self._cluster.live_nodes()
+            nodes = self._cluster.live_nodes()  # Ray is slow to notice that one has died
+            nodes = [node for node in nodes if node != avoid] or nodes
             strategy = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
                 nodes[index % len(nodes)], soft=True
             )
         options = {"num_cpus": self._cpus or 0, "num_gpus": 0, "scheduling_strategy": strategy}
         member = Member(index, self._host.options(**options).remote(), false_starts)
 
-        def arrive(place: str) -> None:
-            member.place = place
+        def arrive(place: tuple[str, str]) -> None:
+            member.node, member.process = place
             self._on_ready(member)
 
         started = member.handle.start.remote(self._luggage, pickle.dumps(self._role_of(index)))
@@ -138,10 +140,10 @@ class Crew:
                 f"memory, then run the same command again. Ray says:\n{error}"
             )
         self._on_loss(member, self._label(member))
-        self.members[member.index] = self._start(member.index, member.false_starts + 1)
+        self.members[member.index] = self._start(member.index, member.false_starts + 1, member.node)
 
     def _is_current(self, member: Member) -> bool:
         return self.members[member.index] is member
 
     def _label(self, member: Member) -> str:
-        return f"{self._title} {member.index} ({member.place})"
+        return f"{self._title} {member.index} ({member.process})"

@@ -50,15 +50,15 @@ class Host:
     _failure: Failure | None = None
 
     def start(self, luggage: Luggage, create_role: bytes) -> Any:
-        """Returns where it runs."""
+        """Returns its node, and words for where it runs."""
         import ray
 
-        def start() -> str:
+        def start() -> tuple[str, str]:
             os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
             luggage.unpack()
             self._role = pickle.loads(create_role)()  # from the run that started this process
             node = ray.get_runtime_context().get_node_id()
-            return f"process {os.getpid()} on {socket.gethostname()}, node {node:.8}"
+            return node, f"process {os.getpid()} on {socket.gethostname()}, node {node:.8}"
 
         return self._attempt(start)
 

@@ -52,7 +52,7 @@ class ShardedReplay:
         *,
         num_shards: int,
         updates_per_fetch: int,
-        on_loss: Callable[[str], None],
+        on_loss: Callable[[Member, str], None],
     ) -> None:
         self._ledgers = [_Ledger() for _ in range(num_shards)]
         self._on_loss = on_loss
@@ -144,4 +144,4 @@ class ShardedReplay:
     def _lose(self, shard: Member, label: str) -> None:
         cursor = self._ledgers[shard.index].successors_cursor
         self._ledgers[shard.index] = _Ledger(cursor, cursor)
-        self._on_loss(label)
+        self._on_loss(shard, label)

@@ -169,10 +169,11 @@ class ActorTraining(abc.ABC):
 
     def _lose_actor(self, actor: Member, label: str) -> None:
         self._busy.pop(actor, None)
-        self._note_loss("lost_actors", label, self.lost_with_an_actor)
+        self._note_loss("lost_actors", actor, label, self.lost_with_an_actor)
 
-    def _note_loss(self, metric: str, label: str, what: str) -> None:
-        self._losses[metric] += 1
+    def _note_loss(self, metric: str, member: Member, label: str, what: str) -> None:
+        self._losses[metric] += member.node is not None
+        what = what if member.node else "no work"
         self._setting.notice(
             f"{label} was lost at step {self.steps:,}, and with it {what}. Another takes its place."
         )

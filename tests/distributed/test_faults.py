@@ -125,7 +125,7 @@ def test_apex_outlives_an_actor_and_a_node(tmp_path, server, monkeypatch):
     assert (metrics[-1]["lost_actors"], metrics[-1]["lost_shards"]) == (2, 1)
     updates = np.cumsum([record["updates"] for record in metrics])
     owed = np.array([(record["env_steps"] - 400) // 4 for record in metrics]) - updates
-    assert owed[:2].min() >= 0 and owed[:2].max() <= 2 * (2 * 50 * 4 // 4) + 20
+    assert owed.min() >= 0 and owed.max() <= 2 * (2 * 50 * 4 // 4) + 20
     assert_knows_the_values(tmp_path, monkeypatch)
 
 

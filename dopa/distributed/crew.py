@@ -62,7 +62,7 @@ class Crew:
     ) -> None:
         self._cluster, self._ray, self._inbox, self._title = cluster, cluster.ray, inbox, title
         self._role_of, self._on_ready, self._on_loss, self._cpus = role_of, on_ready, on_loss, cpus
-        self._host = self._ray.remote(Host)
+        self._host = self._ray.remote(enable_task_events=False)(Host)  # the head would keep them
         self._luggage = self._ray.put(Luggage.pack(cluster.variables))
         self.members: list[Member] = []
 

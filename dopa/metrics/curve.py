@@ -1,5 +1,6 @@
 """A run's learning curve as a picture."""
 
+import functools
 import io
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,7 @@ from dopa.files import write_atomically
 
 
 def draw_curve(path: Path, title: str, records: list[dict[str, Any]]) -> None:
-    from matplotlib.figure import Figure  # slow to import; unlike pyplot, it needs no display
-
-    figure = Figure(figsize=(7, 4))
+    (figure := _figure()).clear()
     figure.subplots_adjust(0.13, 0.12, 0.97, 0.92)  # an automatic layout draws it all twice
     axes = figure.add_subplot(xlabel="Agent steps", ylabel="Mean return")
     axes.set_title(title, parse_math=False)
@@ -24,3 +23,12 @@ def draw_curve(path: Path, title: str, records: list[dict[str, Any]]) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=120)
     write_atomically(path, picture.getvalue())
+
+
+@functools.cache
+def _figure() -> Any:
+    """One for all, since a dropped figure's pixels wait for a full garbage collection."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import
+    from matplotlib.figure import Figure  # unlike pyplot, it needs no display
+
+    return FigureCanvasAgg(Figure(figsize=(7, 4))).figure

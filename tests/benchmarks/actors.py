@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import signal
 import statistics
 import subprocess
@@ -82,12 +83,13 @@ def scaling(flags):
 
 
 def megabytes(process):
-    """Of it and all that it started, with shared pages counted once."""
+    """The heaps of it and all that it started, and what they use of the object store."""
     total = 0
     for each in process, *process.children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            total += each.memory_full_info().pss
-    return total / 1e6
+        with contextlib.suppress(OSError):
+            text = Path(f"/proc/{each.pid}/smaps_rollup").read_text()
+            total += sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", text)))
+    return total / 1e3
 
 
 def memory(flags):

@@ -24,9 +24,11 @@ class RolloutQueue:
     Attributes:
         rollouts_per_update: How many make a batch. That many, and one for each actor, can be
             queued or in play.
+        publish_period: Updates between new weights for the actors.
     """
 
     rollouts_per_update: Count = 1
+    publish_period: Count = 1
 
 
 class QueueActor(Collector):
@@ -74,7 +76,7 @@ def _push_all(inputs: Inputs, frames: Tree, rows: Step) -> Tree:
 class QueueTraining(ActorTraining):
     def __init__(self, setting: Setting, queue: RolloutQueue) -> None:
         super().__init__(setting)
-        self._batch_size = queue.rollouts_per_update
+        self._batch_size, self._publish_period = queue.rollouts_per_update, queue.publish_period
         self._queue: collections.deque[Report] = collections.deque()
         self._streams: dict[Member, Stream] = {}
 
@@ -84,7 +86,7 @@ class QueueTraining(ActorTraining):
     def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
         if len(self._queue) + len(self._busy) >= self._batch_size + self._settings.num_actors:
             return None
-        return (self._publish(self._updates, self.policy),)
+        return (self._publish(self._updates // self._publish_period, self.policy),)
 
     def _receive(self, actor: Member, job: Any, report: Report) -> None:
         stream = self._streams.setdefault(actor, Stream(self._agent.inputs))

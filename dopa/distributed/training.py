@@ -148,8 +148,9 @@ class ActorTraining(abc.ABC):
     def _publish(self, version: int, tree: Tree) -> Published:
         if self._published is None or self._published.version != version:
             self.check_finite()  # rather than have an actor blame its actions
-            copy = jax.tree.map(np.array, tree)
-            self._published = Published(version, self._setting.cluster.ray.put(copy))
+            self._published = Published(
+                version, self._setting.cluster.ray.put(jax.device_get(tree))
+            )
         return self._published
 
     def _hand_out_jobs(self) -> None:

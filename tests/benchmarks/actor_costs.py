@@ -44,6 +44,11 @@ def learner_and_actor(config, *bindings):
         yield training, report
 
 
+def learn(training):
+    training._learn()
+    return training.totals
+
+
 def apex():
     with learner_and_actor("apex", "ReplayBuffer.max_capacity = 50_000") as (training, report):
         parcel = report.content[0]
@@ -60,7 +65,7 @@ def apex():
         def update():
             training._replay.ready.append((training._replay._shards.members[0], drawn))
             training._unsent = None
-            training._learn()
+            return learn(training)
 
         print(f"apex: an update, {milliseconds(update)[0]:.0f} ms")
 
@@ -78,7 +83,7 @@ def impala():
         took, _ = milliseconds(lambda: training._publish(next(versions), training.policy))
         print(f"impala: the learner publishes weights, {took:.1f} ms")
         training._queue *= 4
-        print(f"impala: an update, {milliseconds(training._learn)[0]:.0f} ms")
+        print(f"impala: an update, {milliseconds(lambda: learn(training))[0]:.0f} ms")
 
 
 def call():

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from dopa.config.parameters import Count, configurable
+from dopa.config.parameters import Count, Natural, configurable
 from dopa.errors import DopaError
 from dopa.networks.building import ModuleFactory, build
 from dopa.networks.images import channels_last, has_images, is_image, pixel_range
@@ -18,6 +18,7 @@ from dopa.types import Array, EnvSpec, Tree, Words, map_space
 
 _SMALLEST_SCREEN = 36  # below this, the Nature CNN's strides leave too little
 _WIDEST_EMBEDDING = 64
+_SPRITE_GAIN = 8.0  # a ball that is smaller than a pixel is faint
 
 
 @configurable
@@ -113,6 +114,30 @@ class MinAtarCNN(DefaultEncoder):
 
     def encode_image(self, x: Array) -> Array:
         return self.layer_style.activate(Conv(16, 3, 1, self.layer_style.kernel_init, "VALID")(x))
+
+
+@configurable
+class SpriteCNN(DefaultEncoder):
+    """Two light convolutions for small things on a plain ground, which it subtracts row by row.
+
+    Attributes:
+        skip_top: Rows of pixels to leave out, such as a score's.
+    """
+
+    skip_top: Natural = 0
+    needs_images: ClassVar[bool] = True
+
+    def encode_image(self, x: Array) -> Array:
+        style, shape, x = self.layer_style, x.shape[1:3], x[:, self.skip_top :]
+        if min(x.shape[1:3]) < 10:
+            raise DopaError(
+                f"SpriteCNN needs 10 pixels a side, and leaves {x.shape[1]} x {x.shape[2]} of "
+                f"{shape[0]} x {shape[1]}. Lower SpriteCNN.skip_top, or use another encoder."
+            )
+        x = _SPRITE_GAIN * (x - x.mean(2, keepdims=True))
+        for features in 16, 32:
+            x = style.activate(Conv(features, 4, 2, style.kernel_init, "VALID")(x))
+        return x
 
 
 @configurable

@@ -14,8 +14,8 @@ def main() -> None:
         "--checkpoint",
         required=True,
         metavar="PATH",
-        help="a run or policy folder, a checkpoint of Dopamine's, or a published one such as "
-        "dopamine:rainbow/qbert/1",
+        help="a run or policy folder, a zipped one or its address, a checkpoint of Dopamine's, or "
+        "a published one such as dopa:pong or dopamine:rainbow/qbert/1",
     )
     parser.add_argument("--game", help="the Atari game, where the checkpoint does not say")
     parser.add_argument("--episodes", type=int, default=10, help="how many to play (default 10)")

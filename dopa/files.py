@@ -22,6 +22,17 @@ def shipped(folder_name: str) -> Path:
     return (package if (package / folder_name).is_dir() else package.parent) / folder_name
 
 
+def find_shipped(name: str, kind: str) -> Path | None:
+    """What a name such as 'dopa:cartpole' stands for in baselines_data/`kind`. None for a path."""
+    if not name.startswith("dopa:"):
+        return None
+    paths = sorted((shipped("baselines_data") / kind).iterdir())
+    known = {f"dopa:{path.stem}": path for path in paths if path.suffix != ".json"}
+    if name.lower() not in known:
+        raise DopaError(f"There is no {name}. dopa's own {kind} are {', '.join(known)}.")
+    return known[name.lower()]
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Afterwards `path` is on disk; if interrupted, it is as it was."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)

@@ -16,8 +16,9 @@ def main() -> None:
     parser.add_argument(
         "--baselines",
         action="append",
-        choices=["legacy", "cnn", "impala", "none"],
-        help="the set of published Atari curves (default legacy); repeat the flag for several",
+        choices=["legacy", "cnn", "impala", "dopa", "none"],
+        help="the set of Dopamine's Atari curves (default legacy), or dopa's own; repeat the flag "
+        "for several",
     )
     parser.add_argument(
         "--data_dir", metavar="DIR", help="holds the published curves, in place of a download"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from dopa import downloads, files
+from dopa.analysis import own_curves
 from dopa.analysis.table import TRAINING, describe_protocol, to_table
 from dopa.compat import published_curves
 from dopa.envs.atari_names import display_name, find_rom
@@ -22,21 +23,41 @@ def load_baselines(
     *,
     sources: str | Iterable[str] | None = None,
 ) -> pd.DataFrame:
-    """Dopamine's published curves for an Atari game or a MuJoCo task. All are training returns.
+    """dopa's own learning curves for an environment, and the training returns Dopamine published.
 
     Args:
-        game: Such as 'Pong', 'space_invaders' or 'HalfCheetah'.
-        data_dir: Holds the files, at any depth; by default $DOPA_BASELINES_DIR. Without either,
-            they are downloaded once and cached.
-        sources: Some of 'legacy', 'cnn', 'impala' and 'mujoco'; by default all that the game has.
+        game: Such as 'CartPole-v1', 'Pong', 'space_invaders' or 'HalfCheetah'.
+        data_dir: Holds Dopamine's files, at any depth; by default $DOPA_BASELINES_DIR. Without
+            either, they are downloaded once and cached. dopa's own need no download.
+        sources: Some of 'dopa', 'legacy', 'cnn', 'impala' and 'mujoco'; by default all that the
+            game has.
     """
-    game = published_name(game)
-    names = published_curves.files_of(game)
-    if sources is not None:
-        wanted = [sources] if isinstance(sources, str) else list(sources)
-        if not wanted or not names.keys() >= set(wanted):
-            raise DopaError(f"The sources for {game} are {', '.join(names)}, not {wanted}.")
-        names = {source: names[source] for source in wanted}
+    own, names = own_curves.read(game), {}
+    try:
+        game = published_name(game)
+        names = published_curves.files_of(game)
+    except DopaError as error:
+        if not own:
+            ours = ", ".join(own_curves.games())
+            raise DopaError(f"{error.message}\ndopa has its own for {ours}.") from None
+    known = [own_curves.SOURCE] * bool(own) + list(names)
+    wanted = known if sources is None else [sources] if isinstance(sources, str) else list(sources)
+    if not wanted or not set(known) >= set(wanted):
+        raise DopaError(f"The sources for {game} are {', '.join(known)}, not {wanted}.")
+    tables = [to_table(own)] if own_curves.SOURCE in wanted else []
+    try:
+        if names := {source: name for source, name in names.items() if source in wanted}:
+            tables += _read_published(game, names, data_dir)
+    except downloads.DownloadError as error:
+        if sources is not None or not tables:
+            raise
+        warnings.warn(f"Only dopa's own curves are here. {error.message}", stacklevel=2)
+    return to_table(pd.concat(tables))
+
+
+def _read_published(
+    game: str, names: dict[str, str], data_dir: str | os.PathLike[str] | None
+) -> list[pd.DataFrame]:
     folder = data_dir or os.environ.get("DOPA_BASELINES_DIR")
     paths = _find(names, Path(folder).expanduser()) if folder else _download(names)
     is_mujoco = game in published_curves.MUJOCO_TASKS
@@ -49,7 +70,7 @@ def load_baselines(
         )
         steps = (points.iteration + 1) * published_curves.STEPS_PER_ITERATION[source]
         tables.append(points.assign(env_steps=steps, source=source, path=str(path), **shared))
-    return to_table(pd.concat(tables))
+    return tables
 
 
 def published_name(game: str) -> str:
@@ -61,7 +82,7 @@ def published_name(game: str) -> str:
         name = display_name(find_rom(game))
     except DopaError as error:
         raise DopaError(
-            f"There are published curves for 60 Atari games and {', '.join(tasks.values())}."
+            f"Dopamine has curves for 60 Atari games and {', '.join(tasks.values())}."
             f"{did_you_mean(game, tasks.values()) or ' ' + error.message}"
         ) from None
     published_curves.check_is_published(name)
@@ -81,7 +102,7 @@ def _find(names: dict[str, str], folder: Path) -> dict[str, Path]:
         problem = f"{folder} lacks these files. Download them into it:{_addresses(missing)}"
         if len(missing) == len(names):
             raise DopaError(problem)
-        warnings.warn(f"Some curves are left out: {problem}", stacklevel=3)
+        warnings.warn(f"Some curves are left out: {problem}", stacklevel=4)
     return {source: path for source, path in found.items() if path}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dopa.analysis import baselines
+from dopa.analysis import baselines, own_curves
 from dopa.analysis.table import UNKNOWN_PROTOCOL
 from dopa.compat.published_curves import MUJOCO_TASKS
 from dopa.downloads import DownloadError
@@ -98,15 +98,11 @@ class Comparison:
     def _baselines(self, games: Any, sources: list[str], data_dir: str | None) -> list[Any]:
         tables: list[pd.DataFrame] = []
         for game in games:
-            try:
-                is_mujoco = baselines.published_name(game) in MUJOCO_TASKS
-            except DopaError:
+            if not (wanted := _sources_of(game, sources)):
                 continue
             try:
                 with warnings.catch_warnings(record=True, action="always") as caught:
-                    table = baselines.load_baselines(
-                        game, data_dir, sources=None if is_mujoco else sources
-                    )
+                    table = baselines.load_baselines(game, data_dir, sources=wanted)
             except DopaError as error:
                 self._warn(f"There are no baselines for {game}. {error.message}")
                 if isinstance(error, DownloadError):  # the other games would only wait in vain
@@ -131,6 +127,17 @@ class Comparison:
             self._warn(
                 f"Protocols differ on {', '.join(games)}, so scores may not compare: {text}."
             )
+
+
+def _sources_of(game: str, sources: list[str]) -> list[str]:
+    """Those that it has. Any of the Atari sets stands for MuJoCo's one."""
+    theirs = [source for source in sources if source != own_curves.SOURCE]
+    ours = [own_curves.SOURCE] if theirs != sources and own_curves.read(game) else []
+    try:
+        is_mujoco = baselines.published_name(game) in MUJOCO_TASKS
+    except DopaError:
+        return ours
+    return ours + (["mujoco"] if is_mujoco and theirs else theirs)
 
 
 def _differences(agents_by_protocol: dict[str, str]) -> Iterator[str]:

@@ -4,14 +4,16 @@ import dataclasses
 import io
 import os
 import re
+import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dopa import files
+from dopa import downloads, files
 from dopa.checkpoint import trees
 from dopa.config.operative import OperativeConfig
 from dopa.envs.spec_json import spec_from_json, spec_to_json
@@ -20,11 +22,12 @@ from dopa.types import EnvSpec, Policy
 
 FORMAT, VERSION = "dopa-policy", 1
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError  # the last: a password
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredPolicy:
-    folder: Path
+    folder: Path | str
     spec: EnvSpec
     config: OperativeConfig
     weights: dict[str, np.ndarray]
@@ -72,22 +75,45 @@ def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeC
 
 
 def read_policy(path: str | os.PathLike[str]) -> StoredPolicy:
-    """Takes a run's folder, a policy's folder or one of its files, or another reader's format."""
-    folder = _find_folder(Path(path).expanduser())
-    if folder is None:
-        return _read_other(os.fspath(path))
+    """Takes all that `dopa.load_policy` does."""
+    name = os.fspath(path)
+    if name.startswith(("http://", "https://")):
+        with tempfile.TemporaryDirectory() as scratch:  # not cached: what is there may change
+            downloads.download(name, archive := Path(scratch, "policy.zip"), lambda _: None)
+            return _read_archive(archive, name)
+    local = files.find_shipped(name, "policies") or Path(name).expanduser()
+    if local.suffix == ".zip" and local.is_file():
+        return _read_archive(local, name)
+    folder = _find_folder(local)
+    return _read_other(name) if folder is None else _read_checked(folder, folder)
+
+
+def _read_archive(path: Path, title: str) -> StoredPolicy:
+    """Nothing is unpacked onto the disk, so the names in it can do no harm."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile:
+        raise DopaError(f"{title} is not a whole zip file. Give a zipped policy folder.") from None
+    with archive:
+        records = [name for name in archive.namelist() if name.split("/")[-1] == "policy.json"]
+        if len(records) != 1:
+            raise DopaError(f"{title} holds {len(records)} policies. Zip one policy folder.")
+        return _read_checked(zipfile.Path(archive, records[0].removesuffix("policy.json")), title)
+
+
+def _read_checked(folder: Any, title: Path | str) -> StoredPolicy:
     try:
         try:
-            return _read(folder)
+            return _read(folder, title)
         except FileNotFoundError:
-            return _read(folder)  # a live run replaced the weights between the two reads
+            return _read(folder, title)  # a live run replaced the weights between the two reads
     except FileNotFoundError as error:
-        problem = f"{error.filename} is missing"
+        problem = f"{error.filename or error} is missing"
     except files.DamagedFileError as error:
         problem = error.message
-    except (AssertionError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except (AssertionError, KeyError, TypeError, ValueError, *_ZIP_ERRORS) as error:
         problem = f"its contents make no sense ({error!r:.100})"
-    raise DopaError(f"The policy in {folder} is damaged: {problem}. Copy or download it again.")
+    raise DopaError(f"The policy in {title} is damaged: {problem}. Copy or download it again.")
 
 
 def _find_folder(path: Path) -> Path | None:
@@ -112,7 +138,7 @@ def _read_other(name: str) -> StoredPolicy:
     )
 
 
-def _read(folder: Path) -> StoredPolicy:
+def _read(folder: Path, title: Path | str) -> StoredPolicy:
     record = files.read_versioned(folder / "policy.json", FORMAT, VERSION)
     if not _WEIGHTS.fullmatch(name := record["weights"]["file"]):
         raise files.DamagedFileError(f"{name!r} is no name for weights")
@@ -122,5 +148,5 @@ def _read(folder: Path) -> StoredPolicy:
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         weights: dict[str, Any] = dict(archive)
     return StoredPolicy(
-        folder, spec_from_json(record["spec"]), OperativeConfig(**record["config"]), weights
+        title, spec_from_json(record["spec"]), OperativeConfig(**record["config"]), weights
     )

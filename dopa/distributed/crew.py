@@ -96,7 +96,7 @@ class Crew:
             nodes = self._cluster.live_nodes()  # Ray is slow to notice that one has died
             nodes = [node for node in nodes if node != avoid] or nodes
             strategy = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-                nodes[index % len(nodes)], soft=True
+                nodes[index % len(nodes)], soft=false_starts > 0
             )
         options = {"num_cpus": self._cpus or 0, "num_gpus": 0, "scheduling_strategy": strategy}
         member = Member(index, self._host.options(**options).remote(), false_starts)

@@ -19,8 +19,6 @@ from dopa.envs.text import with_text_as_words
 from dopa.errors import DopaError
 
 FORMAT = "dopa-demonstration", 1
-SHIPPED = files.shipped("baselines_data") / "demonstrations"
-_SHIPPED_PREFIX = "dopa:"
 
 
 class RecordedEpisode(NamedTuple):
@@ -77,7 +75,7 @@ def write(demonstration: Demonstration) -> None:
 
 def read(source: str | os.PathLike[str]) -> Demonstration:
     """From a path, or a name such as 'dopa:cartpole'. It checks only that the file is whole."""
-    path = _locate(os.fspath(source))
+    path = files.find_shipped(os.fspath(source), "demonstrations") or Path(source).expanduser()
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -98,15 +96,6 @@ def read(source: str | os.PathLike[str]) -> Demonstration:
         raise DopaError(
             f"{path} is not a whole {FORMAT[0]} file. Record one with python -m dopa.record."
         ) from None
-
-
-def _locate(source: str) -> Path:
-    if not source.startswith(_SHIPPED_PREFIX):
-        return Path(source).expanduser()
-    shipped = {_SHIPPED_PREFIX + path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
-    if source not in shipped:
-        raise DopaError(f"dopa ships no demonstration {source!r}. It has {', '.join(shipped)}.")
-    return shipped[source]
 
 
 def _split(

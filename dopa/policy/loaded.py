@@ -39,7 +39,8 @@ def load_policy(
     """Loads a trained policy. It needs no environment, and leaves gin's bindings alone.
 
     Args:
-        path: A run's folder or a policy folder; a checkpoint of Dopamine's; or the name of a
+        path: A run's folder; a policy folder, also as a .zip file or the https address of one;
+            one of dopa's own, such as 'dopa:pong'; a checkpoint of Dopamine's; or the name of a
             published one, such as 'dopamine:rainbow/qbert/1'.
         game: The Atari game to play, where the checkpoint does not say or to try another.
         seed: For the policy's random choices.

@@ -28,7 +28,7 @@ def test_all_published_files_load_with_nothing_added_or_lost(tmp_path):
     extract(published("google_dopamine/baselines.tar.xz"), tmp_path)
     games, read = published("google_dopamine/games.txt").read_text().split(), 0
     for game in *games, *published_curves.MUJOCO_TASKS:
-        table = dopa.load_baselines(game.upper(), tmp_path)
+        table = dopa.load_baselines(game.upper(), tmp_path).query("source != 'dopa'")
         assert set(table.game) == {game} and set(table.metric) == {"train_average_return"}
         assert not table.duplicated(["source", "agent", "run", "iteration"]).any()
         for path, rows in table.groupby("path"):
@@ -66,14 +66,16 @@ def test_a_download_is_checked_and_cached(server, served):
 
 def test_offline_it_says_what_to_download_and_where_to_put_it(served, tmp_path, monkeypatch):
     with pytest.raises(dopa.DopaError, match=r"(?s)DOPA_BASELINES_DIR.*https://.*pong_Impala.json"):
-        dopa.load_baselines("Pong")
+        dopa.load_baselines("Pong", sources="impala")
+    with pytest.warns(match="Only dopa's own curves are here. Could not download"):
+        assert set(dopa.load_baselines("Hopper-v5").source) == {"dopa"}
     monkeypatch.setenv("DOPA_BASELINES_DIR", str(tmp_path))
     with pytest.raises(dopa.DopaError, match=r"(?s)lacks these files.*pong.json"):
         dopa.load_baselines("Pong")
     (tmp_path / "deep" / "down").mkdir(parents=True)
     (tmp_path / "deep" / "down" / "pong.json").write_bytes(MADE_UP)
     with pytest.warns(match=r"(?s)left out.*pong_CNN.json"):
-        assert set(dopa.load_baselines("Pong").source) == {"legacy"}
+        assert set(dopa.load_baselines("Pong").source) == {"dopa", "legacy"}
     (tmp_path / "deep" / "down" / "pong.json").write_bytes(MADE_UP[:50])
     with pytest.warns(match="differs"), pytest.raises(dopa.DopaError, match="not a whole file"):
         dopa.load_baselines("Pong", sources="legacy")

@@ -65,6 +65,7 @@ TARGETS = {
     "dqn_tictactoe": (0.85, 500_000),
     "apex_cartpole": (450, 200_000),
     "impala_cartpole": (450, 500_000),
+    "pong_cpu": (10, 1_000_000),
 }
 MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze"  # which shows that the task is hard
 

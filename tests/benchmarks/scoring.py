@@ -6,11 +6,12 @@ import sys
 import numpy as np
 
 import dopa
+from dopa import files
 from dopa.games.opponents import RandomOpponent, TicTacToeMinimax
-from dopa.imitation.demonstration import SHIPPED
 from tests.support.players import RandomPlayer
 
 EPISODES, GAMES = 100, 200
+EXPERTS = files.shipped("baselines_data") / "demonstrations" / "experts.json"
 
 
 def play(env, player, seed):
@@ -33,7 +34,7 @@ def success_rate(policy, config, seed):
 
 def share_of_experts_gain(policy, config, seed):
     """Over a random policy, which meets the same episodes."""
-    env, experts = policy.create_environment(), json.loads((SHIPPED / "experts.json").read_text())
+    env, experts = policy.create_environment(), json.loads(EXPERTS.read_text())
     own, random = (
         np.mean([play(env, player, seed + number) for number in range(EPISODES)])
         for player in (policy, RandomPlayer(env.action_space))

@@ -65,13 +65,13 @@ class Watched:
 
     def wait_for(self, *texts):
         """Reads on until each has come, in any order."""
-        start = len(self.output)
+        start, deadline = len(self.output), time.monotonic() + 240
         while not all(text in self.output[start:] for text in texts):
             try:
                 line = self._lines.get(timeout=240)
             except queue.Empty:
                 line = None
-            assert line is not None, f"{texts} never came:\n{self.output}"
+            assert line and time.monotonic() < deadline, f"{texts} never came:\n{self.output}"
             self.output += line
 
     def finish(self):

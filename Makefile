@@ -8,10 +8,13 @@ install = $(BIN)/pip install --quiet uv && \
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) || \
 	(echo "uv failed, so pip installs instead." && $(BIN)/pip install --quiet --editable $(1))
 
-.PHONY: train test test-all lint pytest
+.PHONY: train docs test test-all lint pytest
 
 train: .venv/installed
 	$(BIN)/python -m dopa.train --gin_files=dqn_cartpole.gin --base_dir=runs/dqn_cartpole
+
+docs: .venv/installed-test
+	$(BIN)/mkdocs build --strict
 
 test: .venv/installed-test
 	$(MAKE) --no-print-directory -j2 lint pytest

@@ -11,6 +11,34 @@ import pytest
 
 from tests.support.runs import ROOT, environment, execute, small, toy, train_command
 
+# Imports all of dopa and trains. Its dependencies keep POSIX, since they know that this is Linux.
+NOT_POSIX = """
+import builtins, importlib, os, pkgutil, runpy, signal, types
+
+def lacking(module, names):
+    stand_in = types.ModuleType(module.__name__)
+    vars(stand_in).update({k: v for k, v in vars(module).items() if k not in names.split()})
+    return stand_in
+
+WINDOWS = {
+    "os": lacking(os, "fork killpg getuid setsid sched_getaffinity sched_setaffinity O_DIRECTORY"),
+    "signal": lacking(signal, "SIGKILL SIGUSR1 SIGHUP SIGALRM alarm pthread_sigmask"),
+}
+
+def importing(name, globals=None, *rest, real=builtins.__import__, **more):
+    if str((globals or {}).get("__package__")).startswith("dopa"):
+        assert name not in ("fcntl", "grp", "pty", "pwd", "resource", "termios", "ray"), name
+        if name in WINDOWS:
+            return WINDOWS[name]
+    return real(name, globals, *rest, **more)
+
+builtins.__import__ = importing
+import dopa
+for module in pkgutil.walk_packages(dopa.__path__, "dopa."):
+    importlib.import_module(module.name)
+runpy.run_module("dopa.train", run_name="__main__")
+"""
+
 
 @pytest.mark.parametrize("command", ["train", "evaluate", "record", "report", "sweep"])
 def test_help_imports_nothing_heavy(command):
@@ -36,6 +64,7 @@ def test_an_error_in_the_users_code_keeps_its_traceback(tmp_path):
     )
 
 
+@pytest.mark.exhaustive
 def test_a_terminal_gets_a_bar_and_a_curve(tmp_path):
     screen, terminal = pty.openpty()
     command = train_command(tmp_path / "[red]run", *small(), "Runner.training_steps = 1500")
@@ -61,12 +90,14 @@ def test_a_terminal_gets_a_bar_and_a_curve(tmp_path):
     assert "[red]run" in text
 
 
-def test_the_wheel_holds_everything_and_trains_outside_the_checkout(tmp_path):
+def test_the_wheel_holds_everything_and_trains_elsewhere_without_posix(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(
         ROOT,
         source,
-        ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__", "tests"),
+        ignore=shutil.ignore_patterns(
+            ".*", "runs", "build", "*.egg-info", "__pycache__", "tests", "site"
+        ),
     )
     build = execute(
         [sys.executable, "-c", "import setuptools.build_meta as b; b.build_wheel('..')"], source
@@ -80,9 +111,9 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout(tmp_path):
     assert any(path.name == "LICENSE" for path in shipped)
 
     (tmp_path / "mine.gin").write_text("include 'dqn_acrobot.gin'\nRunner.training_steps = 8")
-    command = train_command(
-        "run", "Runner.num_iterations=1", "Runner.evaluation_steps=0", "Runner.device=cpu"
-    )
+    (tmp_path / "not_posix.py").write_text(NOT_POSIX)
+    bindings = "Runner.num_iterations=1", "Runner.evaluation_steps=0", "Runner.device=cpu"
+    command = train_command("run", *bindings, launcher=["not_posix.py"])
     result = execute(
         [*command, "--gin_files=mine.gin", "--gin_bindings=SPARE=1"], tmp_path, PYTHONPATH=str(site)
     )

@@ -8,6 +8,8 @@ import pytest
 
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
+from dopa.config import statements
+from tests.support import manual
 from tests.support.runs import (
     ROOT,
     SHORT,
@@ -17,6 +19,7 @@ from tests.support.runs import (
     read_lines,
     results,
     small,
+    train,
     train_until,
 )
 
@@ -87,8 +90,61 @@ def test_the_python_example():
     assert names["action"] in names["env"].action_space
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target, heading in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", page.read_text()):
-            text = (page.parent / target).read_text().lower()
-            assert not heading or f"# {heading}\n".replace("-", " ") in text.replace("-", " ")
+def test_the_manual_builds_strictly_with_its_references(tmp_path):
+    """That also checks every link and anchor."""
+    result = execute([sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], ROOT)
+    assert result.returncode == 0, result.stdout
+    api, gin_names = ((tmp_path / name).read_text() for name in ("api.html", "gin.html"))
+    assert all(f"dopa.{name}" in api for name in dopa.__all__) and "q_values" in api
+    assert "Runner" in gin_names and "num_actors = 0" in gin_names and "alpha = 7.0" in gin_names
+
+
+TUTORIALS = {  # the config, the score to pass, and what its last script prints
+    "tutorial.md": ("2048", 2 * 1112, r" (128|256|512|1024)\b"),
+    "tutorial-tables.md": ("loans", 15, r"\[ 0\.\d+ +-\d\.\d+ *\]"),
+}
+
+
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_a_tutorials_files_make_a_run(page, tmp_path):
+    manual.write_files(page, tmp_path)
+    with assembled(f"include '{TUTORIALS[page][0]}.gin'", "Runner.num_envs = 2") as assembly:
+        for _ in range(300):
+            masks = assembly.envs.rows().action_mask
+            assembly.envs.advance([1, 1] if masks is None else masks.argmax(-1))
+        assert assembly.envs.steps < 600  # an episode has ended
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_a_tutorial_to_the_letter(page, tmp_path):
+    manual.write_files(page, tmp_path)
+    outputs = [succeed(command) for command in manual.commands(page)]
+    _, bar, last_words = TUTORIALS[page]
+    assert float(re.search(r"Mean return (\S+)", "".join(outputs))[1]) > bar
+    assert re.search(last_words, outputs[-1]), outputs[-1]
+
+
+# These need Dopamine's files, a person, a cluster or the user's own run; other tests stand in.
+ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
+SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", sorted({*manual.pages()} - {*TUTORIALS}))
+def test_a_pages_commands_and_gin_blocks(page):
+    if page == "results.md":
+        train("runs/first", *small())
+        exec(block(page, "python"), {})
+    for command in manual.commands(page):
+        if not re.search(ELSEWHERE, " ".join(command[1:])):
+            is_long = command[2] in ("dopa.train", "dopa.sweep")
+            succeed([*command, *["--gin_bindings", *SHORTEST] * is_long])
+    for language, _, text in manual.blocks(page):
+        assert language != "gin" or statements.read([], [text])
+
+
+def succeed(command):
+    result = execute(command)
+    assert result.returncode == 0, f"{command}\n{result.stdout}"
+    return result.stdout

@@ -7,20 +7,28 @@ import nbformat
 import pytest
 
 from tests.support.runs import ROOT
+from tests.support.tiers import tiered
 
 # Steps, and what the notebook must have said.
 NOTEBOOKS = {
-    "quick_start": (200, r"Returns: \[[\d., ]+\]"),
-    "statistics_and_baselines": (256, r"(?s)Could not download.*qbert\.json.*seed 1"),
+    "quick_start": (200, r"(?s)Returns: \[[\d., ]+\].*shipped policy: \[500"),
+    "statistics_and_baselines": (
+        256,
+        r"(?s)Could not download.*qbert\.json.*seed 1.*Configs: .*dqn_cartpole",
+    ),
     "new_agent": (250, r"(?s)ExpectedDQN on CartPole.*FollowThePole.*eval return [45]\d\d"),
     "own_environment_and_network": (800, r"(?s)step right.*Mean return: -[23]\."),
-    "published_checkpoint": (30, r"(?s)Could not download.*Qbert/1.*UNTRAINED.*Return: \["),
+    "published_checkpoint": (0, r"Return: \[\d"),
 }
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "colab").glob("*.ipynb")), ids=lambda it: it.stem)
-def test_it_runs_to_the_end(path, tmp_path):
-    notebook, (steps, said) = nbformat.read(path, 4), NOTEBOOKS[path.stem]
+NAMES = sorted(path.stem for path in (ROOT / "colab").glob("*.ipynb"))
+
+
+# The one that is left out films a whole game of Pong.
+@pytest.mark.parametrize("name", tiered(NAMES, quick=set(NAMES) - {"published_checkpoint"}))
+def test_it_runs_to_the_end(name, tmp_path):
+    notebook, (steps, said) = nbformat.read(ROOT / "colab" / f"{name}.ipynb", 4), NOTEBOOKS[name]
     for cell in notebook.cells:
         assert not cell.get("outputs")
         cell.source = re.sub(r"(?m)^STEPS = \d+", f"STEPS = {steps}", cell.source)

@@ -49,9 +49,10 @@ def horizon(agent, n):
     ("agent", "n", "num_envs"),
     tiered(
         [(name, 2, 3) for name in AGENTS if AGENTS[name].value and name not in ONE_OF_EACH_BASE],
-        quick=["c51", "implicit_quantile", "munchausen_dqn", "pqn", "sac", "acktr"],
+        quick=["c51", "pqn", "sac"],
     )
-    + [(agent, *rest) for agent in ONE_OF_EACH_BASE for rest in [(1, 1), (5, 16)]],
+    + [(agent, 5, 16) for agent in ONE_OF_EACH_BASE]
+    + tiered([(agent, 1, 1) for agent in ONE_OF_EACH_BASE], quick=[]),
 )
 def test_values_across_time_limits_terminals_and_illegal_actions(agent, n, num_envs):
     """The environment also fails if it is sent an illegal action."""
@@ -82,6 +83,7 @@ def test_the_best_continuous_action_is_found(agent):
     assert np.exp(distribution.log_std) < 0.2
 
 
+@pytest.mark.exhaustive
 def test_the_agent_learns_from_clipped_rewards():
     trained = learned("ppo", "Counter", "Runner.clip_rewards = True", reward=5.0, clock=False)
     assert AGENTS["ppo"].value(*trained, np.ones((1, 1))) == pytest.approx([10], abs=0.2)

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 import dopa
+from dopa.analysis import own_curves
 from dopa.analysis.baselines import reference_scores
 from dopa.compat import published_curves
+from tests.benchmarks.learning import TARGETS
 from tests.support.dopamine import curves, extract, published
 
 MADE_UP = curves({"DQN": [[1, 2, 3], [4, 5]]})
@@ -44,6 +46,18 @@ def test_all_published_files_load_with_nothing_added_or_lost(tmp_path):
     runs = ragged[ragged.agent == "QR-DQN"].groupby("iteration").size()
     assert (runs[55], runs[56]) == (5, 4)
     assert len(reference_scores().keys() & {game.lower() for game in games}) == 55
+
+
+def test_every_config_of_the_benchmark_has_curves_that_need_no_download(server):
+    tables = [dopa.load_baselines(game, sources="dopa") for game in own_curves.games()]
+    assert {agent for table in tables for agent in table.agent} == TARGETS.keys()
+    table = dopa.load_baselines("CartPole-v1")
+    assert set(table.source) == {"dopa"} and not server.requests
+    assert table.equals(dopa.load_baselines("cartpole"))
+    for path, rows in table.query("metric == 'eval_average_return'").groupby("path"):
+        for run in json.loads(Path(path).read_text())["runs"]:
+            assert rows.value[rows.run == run["seed"]].tolist() == run["eval_average_return"]
+            assert f"{rows.agent.iloc[0]}.gin" in run["command"] and len(run["commit"]) >= 7
 
 
 def test_a_download_is_checked_and_cached(server, served):

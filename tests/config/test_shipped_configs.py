@@ -20,10 +20,18 @@ SHORTER = {
 
 
 CONFIGS = sorted(path.stem for path in SHIPPED.glob("*.gin"))
-QUICK = "dqn", "ppo_backward_montezuma", "es_cartpole_fused", "gail_pendulum"
+TRACED = "apex_cartpole", "c51", "crossq_pendulum", "dqn_cts_maze", "dqn_tictactoe", "drq_eps"
+TRACED += "es_cartpole_fused", "gail_pendulum", "impala", "munchausen_iqn", "pong_cpu", "pqn"
+TRACED += "acktr_cartpole", "ppo_backward_montezuma", "ppo_miniworld", "quantile", "tqc_pendulum"
 
 
-@pytest.mark.parametrize("name", tiered(CONFIGS, QUICK))
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_config_parses_and_keeps_to_its_steps(name, tmp_path):
+    dopa.configure(f"{name}.gin")
+    assert 0 < dopa.Runner(tmp_path)._settings.total_steps <= TARGETS.get(name, (0, 2**31))[1]
+
+
+@pytest.mark.parametrize("name", tiered(CONFIGS, quick=["dqn"]))
 def test_every_config_takes_real_updates(name):
     with shortened(name, "Runner.num_actors = 0") as assembly:
         training = create_experiment(assembly).training
@@ -33,11 +41,8 @@ def test_every_config_takes_real_updates(name):
     assert metrics["updates"] > 0 and None not in metrics.values()
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_every_config_traces_an_update_and_uses_all_its_bindings(name, tmp_path):
-    dopa.configure(f"{name}.gin")
-    if name in TARGETS:
-        assert dopa.Runner(tmp_path)._settings.total_steps <= TARGETS[name][1]
+@pytest.mark.parametrize("name", tiered(CONFIGS, TRACED))
+def test_every_config_traces_an_update_and_uses_all_its_bindings(name):
     with shortened(name) as assembly:
         assert all("--gin_bindings" in each for each in unused_bindings(assembly.bindings))
 

@@ -59,6 +59,7 @@ def test_text_that_does_not_fit_is_refused_rather_than_cut():
         batch(lambda: env)
 
 
+@pytest.mark.exhaustive
 def test_a_loaded_policy_takes_minigrids_own_observations(tmp_path):
     bindings = *small("dqn", gym("BabyAI-GoToLocal-v0")), "Runner.max_words = 12"
     policy = dopa.load_policy(train(tmp_path, *bindings, "Runner.num_workers = 1"))
@@ -70,6 +71,7 @@ def test_a_loaded_policy_takes_minigrids_own_observations(tmp_path):
     assert len(policy.evaluate(1)) == 1
 
 
+@pytest.mark.exhaustive
 def test_miniworlds_in_one_process_each_show_their_own_maze_as_in_a_worker():
     require_opengl()
 

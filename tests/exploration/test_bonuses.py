@@ -12,6 +12,7 @@ from dopa.exploration.cts import CTSBonus
 from dopa.exploration.pixel_cnn import PixelCNNBonus, SlimPixelCNN
 from dopa.exploration.rnd import RNDBonus
 from dopa.imitation.demonstration import read
+from tests.support.tiers import tiered
 
 
 def walk(frames, is_last=False):
@@ -75,7 +76,7 @@ def test_the_pixelcnn_is_a_distribution_over_frames():
 
 @pytest.mark.parametrize(
     ("create", "settings"),
-    [(CTSBonus, {"levels": 4}), (PixelCNNBonus, {}), (RNDBonus, {"width": 32})],
+    tiered([(CTSBonus, {"levels": 4}), (PixelCNNBonus, {}), (RNDBonus, {"width": 32})], [CTSBonus]),
 )
 def test_often_seen_atari_frames_earn_less_than_new_ones(create, settings):
     (frames,) = read("dopa:montezuma").episodes[0].observations  # ALE's; loading replays them

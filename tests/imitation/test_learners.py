@@ -69,6 +69,7 @@ class Recaller:
         return self.cue
 
 
+@pytest.mark.exhaustive
 def test_a_recurrent_clone_remembers_and_starts_ppo(tmp_path):
     dopa.record_episodes(tmp_path / "x", Recall(), Recaller(), episodes=9)
     network = "ActorCriticNetwork.hidden_units = [16]", "LSTM.size = 8"

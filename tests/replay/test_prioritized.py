@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import stats
 
 from dopa.replay import sum_tree
@@ -53,6 +54,7 @@ def test_samples_and_weights_match_a_plain_model_through_wrap_around():
             largest = max(largest, float(new.max()))
 
 
+@pytest.mark.exhaustive
 def test_after_a_million_updates_a_slot_of_priority_zero_is_never_drawn():
     size, used = 5000, 4000  # the rest stay empty
 

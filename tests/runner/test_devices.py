@@ -109,7 +109,7 @@ def recording(function, sizes):
     return call
 
 
-@pytest.mark.parametrize("agent", ONE_OF_EACH_BASE)
+@pytest.mark.parametrize("agent", tiered([*ONE_OF_EACH_BASE, "impala"], quick=["dqn"]))
 def test_several_devices_give_the_result_of_one_and_load_its_checkpoints(tmp_path, agent):
     bindings, four = [*small(agent), "Runner.num_envs = 3"], "Runner.num_devices = 4"
     one, several = tmp_path / "one", tmp_path / "several"

@@ -8,6 +8,7 @@ import dopa
 from dopa.runner import devices, memory
 from tests.support.environments import Counter
 from tests.support.runs import at_step, contents, small, toy, train, train_until
+from tests.support.tiers import tiered
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def test_bad_numbers_stop_the_run_and_reach_no_checkpoint(tmp_path, fault, messa
     assert contents(tmp_path / "checkpoints") | contents(tmp_path / "policy") == saved
 
 
-@pytest.mark.parametrize("agent", ["sac", "ppo"])
+@pytest.mark.parametrize("agent", tiered(["sac", "ppo"], quick=["ppo"]))
 def test_a_diverged_agent_is_named_before_its_action_reaches_the_environment(tmp_path, agent):
     bindings = small(agent, toy("Faulty", fault="huge reward", continuous=True))
     with pytest.raises(dopa.DopaError, match=r"critic_loss.* became NaN or infinite at step"):

@@ -41,7 +41,7 @@ OWN_CASES = {
     "es": [("CartPole", 4)],
 }
 CASES = [(agent, *case) for agent in AGENTS for case in OWN_CASES.get(agent, [("CartPole", 3)])]
-QUICK = *CORE, "rainbow", "es"
+QUICK = "LunarLander", "Hopper"
 
 
 def after_evaluation_rows(count):
@@ -49,7 +49,9 @@ def after_evaluation_rows(count):
     return lambda experiment: experiment.is_evaluating and next(rows) == count
 
 
-@pytest.mark.parametrize(("agent", "environment", "num_envs"), tiered(CASES, QUICK))
+@pytest.mark.parametrize(
+    ("agent", "environment", "num_envs"), tiered(CASES, [*QUICK, "rainbow", "es"])
+)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, capsys, agent, environment, num_envs):
     bindings = [*small(agent, ENVIRONMENTS[environment]), f"Runner.num_envs = {num_envs}"]
     bindings += ["ReplayBuffer.max_capacity = 50", "Runner.reward_transforms = [@NormalizeRewards]"]

@@ -4,8 +4,11 @@ import pytest
 
 
 def tiered(cases, quick):
-    """For `parametrize`. A case is a name, or a tuple that starts with one."""
+    """For `parametrize`. A case is a name or a tuple, and is quick if any of its names is."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases]
     return [
-        pytest.param(*row, marks=() if row[0] in quick else pytest.mark.exhaustive) for row in rows
+        pytest.param(
+            *row, marks=() if any(name in row for name in quick) else pytest.mark.exhaustive
+        )
+        for row in rows
     ]

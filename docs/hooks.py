@@ -1,0 +1,62 @@
+"""The manual's generated pages: the README as its front, and the two references."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File
+
+import dopa
+import dopa.registry
+from dopa.config import names
+from dopa.policy.loaded import LoadedPolicy
+
+_ROOT = Path(__file__).parents[1]
+
+
+def on_files(files: Any, config: Any) -> None:
+    front = (_ROOT / "README.md").read_text().replace("](docs/", "](")
+    front = re.sub(r"\[([^]]+)\]\(LICENSE\)", r"\1", front)
+    for name, text in {"index.md": front, "api.md": _api(), "gin.md": _gin()}.items():
+        files.append(File.generated(config, name, content=text))
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    return markdown.replace("](../README.md", "](index.md")
+
+
+def _api() -> str:
+    text = "# Python API\n\nThe agents' and environments' parameters are [gin names](gin.md) too.\n"
+    for name in dopa.__all__:
+        text += _entry(getattr(dopa, name), f"dopa.{name}")
+    return text + _entry(LoadedPolicy, "What load_policy returns", "inherited_members: true")
+
+
+def _gin() -> str:
+    text = (
+        "# gin names\n\nBind a parameter as `Name.parameter = value`. A class also takes those of "
+        "its bases. Every optimiser and schedule of optax is a name too, such as `optax.adam`.\n"
+    )
+    own = {each.name: each for each in names.registered() if each.module == "dopa"}
+    for name, configurable in sorted(own.items(), key=lambda item: item[0].lower()):
+        parameters = names.bindable_parameters(configurable)[0]
+        defaults = [
+            f"`{each.name} = {_shown(each.default)}`"
+            for each in parameters.values()
+            if each.name not in ("parent", "name")  # Flax's own
+        ]
+        text += _entry(configurable.wrapped, name, "members: false", "show_signature: false")
+        text += f"\nDefaults: {', '.join(defaults)}\n" if defaults else ""
+    return text
+
+
+def _entry(target: Any, heading: str, *options: str) -> str:
+    target = inspect.unwrap(target)
+    lines = [f"heading: {heading}", f"toc_label: {heading}", *options]
+    path = f"{target.__module__}.{target.__qualname__}"
+    return f"\n::: {path}\n    options:\n" + "".join(f"      {line}\n" for line in lines)
+
+
+def _shown(value: Any) -> str:
+    return f"@{value.__name__}" if hasattr(value, "__name__") else repr(value)

@@ -46,7 +46,8 @@ def _gin() -> str:
             for each in parameters.values()
             if each.name not in ("parent", "name")  # Flax's own
         ]
-        text += _entry(configurable.wrapped, name, "members: false", "show_signature: false")
+        options = "members: false", "show_signature: false", "skip_local_inventory: true"
+        text += _entry(configurable.wrapped, name, *options)
         text += f"\nDefaults: {', '.join(defaults)}\n" if defaults else ""
     return text
 

@@ -72,6 +72,39 @@ def test_the_missing_extra_is_named(monkeypatch):
         pass
 
 
+SCRIPT = """
+import flax.linen as nn, gin, gymnasium, dopa
+from tests.support.environments import Counter
+
+@gin.configurable
+class Mine(nn.Module):
+    num_outputs: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.num_outputs)(x), nn.Dense(1)(x)[:, 0]
+
+@gin.configurable
+class Paying(Counter):
+    def __init__(self, pay):
+        super().__init__(reward=pay)
+
+gymnasium.register("Paying-v0", Paying)
+dopa.configure("impala_cartpole.gin", ["ImpalaAgent.network = @Mine", "PAY = 2", "Paying.pay = %PAY"])
+gin.bind_parameter("create_gym_environment.environment_name", "Paying-v0")
+for folder in "first", "second":
+    dopa.Runner(folder, num_actors=1, num_iterations=1, training_steps=500).run_experiment()
+"""
+
+
+@pytest.mark.exhaustive
+def test_what_a_script_defines_reaches_the_actors_of_one_run_after_another(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    result = execute([sys.executable, "script.py"], tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert dopa.read_experiment(tmp_path).value.tolist() == [6] * 4
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("fault", "after", "said"),

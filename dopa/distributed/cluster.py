@@ -6,6 +6,7 @@ import importlib.util
 import ipaddress
 import logging
 import os
+import secrets
 import signal
 import site
 import subprocess
@@ -13,14 +14,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from dopa.downloads import cache_folder
 from dopa.errors import DopaError, missing_extra
 
 # Without this, Ray asks the route to a public DNS server for its address, and listens there.
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 _PROBE_SECONDS = 15
 _PROBE = """
@@ -28,6 +32,15 @@ import socket, sys
 socket.create_connection((sys.argv[2], int(sys.argv[3])), 5).close()
 from ray._raylet import GcsClient
 GcsClient(address=sys.argv[1]).internal_kv_get(b"probe", None)
+"""
+# When this process is killed, Ray's agents would stay for a minute, trying to report that.
+_JANITOR = """
+import contextlib, psutil, sys
+processes = [each for each in psutil.process_iter() if str(each.pid) in sys.argv]
+sys.stdin.read()
+for each in processes:
+    with contextlib.suppress(psutil.Error):
+        each.kill()
 """
 
 
@@ -51,13 +64,10 @@ def connected(address: str | None) -> Iterator[Cluster]:
             raise DopaError("This process has already joined a Ray. Leave the address out.")
         yield Cluster(ray)
         return
-    try:
+    with contextlib.ExitStack() as cleanup:
         with _own_sigterm_handler():
-            cluster = _start() if address is None else _join(address)
+            cluster = _start(cleanup) if address is None else _join(address, cleanup)
         yield cluster
-    finally:
-        if ray := sys.modules.get("ray"):
-            ray.shutdown()
 
 
 def private_variables() -> dict[str, str]:
@@ -72,16 +82,18 @@ def private_variables() -> dict[str, str]:
         (home / "ray_bootstrap_config.yaml").write_text("{}")
     except OSError as error:
         raise DopaError(f"Ray needs a folder to start in: {error}. Set DOPA_CACHE_DIR.") from None
-    return LOOPBACK | {
+    return _LOOPBACK | {
         "RAY_USAGE_STATS_ENABLED": "0",
         "PYTHONUSERBASE": site.getuserbase(),
         _HOME: str(home),
     }
 
 
-def _start() -> Cluster:
-    users_own = {_HOME: os.path.expanduser("~")}  # noqa: PTH111
-    with _variables(private_variables()), _ray_on_loopback() as ray, warnings.catch_warnings():
+def _start(cleanup: contextlib.ExitStack) -> Cluster:
+    users_own, others = {_HOME: str(Path.home())}, psutil.Process().children(recursive=True)
+    variables = private_variables() | {"RAY_AUTH_TOKEN": secrets.token_hex()}
+    with _variables(variables), _ray_on_loopback(), warnings.catch_warnings():
+        ray = _import_ray(cleanup)
         # JAX's threads do not survive a fork, but each of these starts another program at once.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
         ray.init(
@@ -93,16 +105,24 @@ def _start() -> Cluster:
             resources={"TPU": 0},  # looking for one asks a metadata server too
             logging_level=logging.ERROR,
         )
+    started = set(psutil.Process().children(recursive=True)) - set(others)
+    janitor = cleanup.enter_context(
+        subprocess.Popen(
+            [sys.executable, "-c", _JANITOR, *(str(each.pid) for each in started)],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+    )
+    cleanup.callback(janitor.kill)
     return Cluster(ray, is_private=True, variables=users_own)
 
 
-def _join(address: str) -> Cluster:
+def _join(address: str, cleanup: contextlib.ExitStack) -> Cluster:
     host = _check_answers(address)
     with contextlib.ExitStack() as setting_up:
         if _is_loopback(host):
             setting_up.enter_context(_ray_on_loopback())
-        import ray
-
+        ray = _import_ray(cleanup)
         try:
             ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
@@ -112,6 +132,16 @@ def _join(address: str) -> Cluster:
                 f"one of its nodes, with the same Ray and Python: ray start --address={address}"
             ) from None
     return Cluster(ray)
+
+
+def _import_ray(cleanup: contextlib.ExitStack) -> Any:
+    import ray
+
+    tokens = ray._raylet.AuthenticationTokenLoader.instance()
+    tokens.reset_cache()  # or it would keep the token of the last Ray that this process was in
+    cleanup.callback(tokens.reset_cache)
+    cleanup.callback(ray.shutdown)
+    return ray
 
 
 def _check_answers(address: str) -> str:
@@ -144,13 +174,12 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextlib.contextmanager
-def _ray_on_loopback() -> Iterator[Any]:
-    import ray
+def _ray_on_loopback() -> Iterator[None]:
     from ray._private import ray_constants  # it reads the variable once, on import
 
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        yield ray
+        yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
 

@@ -39,7 +39,7 @@ def test_its_own_ray_keeps_to_loopback_and_leaves_nothing(tmp_path, ending):
         run.process.send_signal(getattr(signal, ending))
         run.finish()
     assert len(sockets) > 10 and all(is_local(end) for ends in sockets for end in ends if end)
-    wait_until(lambda: not any(map(is_alive, family)), seconds=30)
+    wait_until(lambda: not any(map(is_alive, family)), seconds=20)
     assert "Warning" not in run.output
     if ending == "SIGTERM":
         assert "with a checkpoint written" in run.output

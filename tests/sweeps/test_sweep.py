@@ -112,7 +112,7 @@ def test_runs_stop_with_their_sweep_and_go_on_with_the_next(tmp_path, ending):
     assert "of which 2 had finished" in execute(command).stdout
     assert contents(tmp_path) == before
     report = execute([sys.executable, "-m", "dopa.report", tmp_path], tmp_path)
-    assert report.returncode == 0 and (tmp_path / "report" / "index.html").exists()
+    assert report.returncode == 0 and (tmp_path / "report" / "report.html").exists()
 
 
 @pytest.mark.exhaustive

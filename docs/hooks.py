@@ -46,7 +46,7 @@ def _gin() -> str:
             for each in parameters.values()
             if each.name not in ("parent", "name")  # Flax's own
         ]
-        options = "members: false", "show_signature: false", "skip_local_inventory: true"
+        options = "members: false", "separate_signature: false"
         text += _entry(configurable.wrapped, name, *options)
         text += f"\nDefaults: {', '.join(defaults)}\n" if defaults else ""
     return text
@@ -56,7 +56,10 @@ def _entry(target: Any, heading: str, *options: str) -> str:
     target = inspect.unwrap(target)
     lines = [f"heading: {heading}", f"toc_label: {heading}", *options]
     path = f"{target.__module__}.{target.__qualname__}"
-    return f"\n::: {path}\n    options:\n" + "".join(f"      {line}\n" for line in lines)
+    bases = [each.__name__ for each in getattr(target, "__mro__", ())[1:]]
+    public = [f"`{name}`" for name in bases if name in dopa.__all__]
+    text = f"\n::: {path}\n    options:\n" + "".join(f"      {line}\n" for line in lines)
+    return text + (f"\nIt extends {', '.join(public)}.\n" if public else "")
 
 
 def _shown(value: Any) -> str:

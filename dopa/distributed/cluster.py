@@ -135,8 +135,7 @@ def _join(address: str, cleanup: contextlib.ExitStack) -> Cluster:
 
 
 def _import_ray(cleanup: contextlib.ExitStack) -> Any:
-    import ray
-
+    ray = importlib.import_module("ray")
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
     tokens.reset_cache()  # or it would keep the token of the last Ray that this process was in
     cleanup.callback(tokens.reset_cache)

@@ -27,10 +27,10 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 
 def _api() -> str:
-    text = "# Python API\n\nThe agents' and environments' parameters are [gin names](gin.md) too.\n"
+    text = "# Python API\n\nThese are `dopa.NAME`, but for the last, which `load_policy` returns.\n"
     for name in dopa.__all__:
-        text += _entry(getattr(dopa, name), f"dopa.{name}")
-    return text + _entry(LoadedPolicy, "What load_policy returns", "inherited_members: true")
+        text += _entry(getattr(dopa, name), name)
+    return text + _entry(LoadedPolicy, "LoadedPolicy", "inherited_members: true")
 
 
 def _gin() -> str:

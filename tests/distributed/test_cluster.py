@@ -90,7 +90,8 @@ class Paying(Counter):
         super().__init__(reward=pay)
 
 gymnasium.register("Paying-v0", Paying)
-dopa.configure("impala_cartpole.gin", ["ImpalaAgent.network = @Mine", "PAY = 2", "Paying.pay = %PAY"])
+bindings = ["ImpalaAgent.network = @Mine", "PAY = 2", "Paying.pay = %PAY"]
+dopa.configure("impala_cartpole.gin", bindings)
 gin.bind_parameter("create_gym_environment.environment_name", "Paying-v0")
 for folder in "first", "second":
     dopa.Runner(folder, num_actors=1, num_iterations=1, training_steps=500).run_experiment()

@@ -89,7 +89,7 @@ def test_a_workers_trouble_is_named(fault, kind, message, capfd):
 
 def test_a_creator_that_cannot_be_sent_is_refused():
     lock = threading.Lock()
-    with pytest.raises(DopaError, match="create_environment_fn cannot be sent to a worker"):
+    with pytest.raises(DopaError, match="create_environment_fn cannot be sent to another"):
         worker_batch(lambda: lock and Counter())
 
 

@@ -19,7 +19,6 @@ plugins:
       handlers:
         python:
           options:
-            heading_level: 3
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

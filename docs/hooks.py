@@ -29,8 +29,8 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 def _api() -> str:
     text = "# Python API\n\nThese are `dopa.NAME`, but for the last, which `load_policy` returns.\n"
     for name in dopa.__all__:
-        text += _entry(getattr(dopa, name), name)
-    return text + _entry(LoadedPolicy, "LoadedPolicy", "inherited_members: true")
+        text += _entry(getattr(dopa, name))
+    return text + _entry(LoadedPolicy, "inherited_members: true")
 
 
 def _gin() -> str:
@@ -46,15 +46,15 @@ def _gin() -> str:
             for each in parameters.values()
             if each.name not in ("parent", "name")  # Flax's own
         ]
-        options = "members: false", "separate_signature: false"
-        text += _entry(configurable.wrapped, name, *options)
+        options = "members: false", "show_root_heading: false", "show_root_toc_entry: false"
+        text += f"\n## {name}\n{_entry(configurable.wrapped, *options)}"
         text += f"\nDefaults: {', '.join(defaults)}\n" if defaults else ""
     return text
 
 
-def _entry(target: Any, heading: str, *options: str) -> str:
+def _entry(target: Any, *options: str) -> str:
     target = inspect.unwrap(target)
-    lines = [f"heading: {heading}", f"toc_label: {heading}", *options]
+    lines = ["heading_level: 2", *options]
     path = f"{target.__module__}.{target.__qualname__}"
     bases = [each.__name__ for each in getattr(target, "__mro__", ())[1:]]
     public = [f"`{name}`" for name in bases if name in dopa.__all__]

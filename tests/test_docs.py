@@ -96,11 +96,7 @@ def test_the_manual_builds_strictly_with_its_references(tmp_path):
     assert result.returncode == 0, result.stdout
     api, gin_names = ((tmp_path / name).read_text() for name in ("api.html", "gin.html"))
     assert all(f">{name}<" in api for name in dopa.__all__) and "q_values" in api
-    assert (
-        "RunnerSettings<" not in gin_names
-        and "num_actors = 0" in gin_names
-        and "alpha = 7.0" in gin_names
-    )
+    assert ">Runner<" in gin_names and "num_actors = 0" in gin_names and "alpha = 7.0" in gin_names
 
 
 TUTORIALS = {  # the config, the score to pass, and what its last script prints

@@ -13,7 +13,7 @@ from tests.benchmarks.learning import TARGETS
 from tests.support.dopamine import curves, extract, published
 
 MADE_UP = curves({"DQN": [[1, 2, 3], [4, 5]]})
-WITHOUT_CURVES = {"pqn_minatar", "ppo_minigrid_memory"}  # as docs/results.md says
+WITHOUT_CURVES = {"ppo_minigrid_memory"}  # as docs/results.md says
 
 
 @pytest.fixture

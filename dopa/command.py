@@ -8,6 +8,11 @@ from collections.abc import Callable
 from dopa.errors import DopaError
 
 
+def create_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    prog = f"python -m dopa.{command}"
+    return argparse.ArgumentParser(prog, description=description, allow_abbrev=False)
+
+
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gin_files",

@@ -1,15 +1,11 @@
 """Scores a trained policy on whole episodes, with the environment's own rewards."""
 
-import argparse
-
 import dopa
-from dopa.command import add_allow_imports_flag, run_command
+from dopa.command import add_allow_imports_flag, create_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m dopa.evaluate", description=__doc__, allow_abbrev=False
-    )
+    parser = create_parser("evaluate", __doc__)
     parser.add_argument(
         "--checkpoint",
         required=True,

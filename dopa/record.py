@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import dopa
-from dopa.command import add_allow_imports_flag, add_gin_flags, run_command
+from dopa.command import add_allow_imports_flag, add_gin_flags, create_parser, run_command
 from dopa.errors import DopaError
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m dopa.record", description=__doc__, allow_abbrev=False
-    )
+    parser = create_parser("record", __doc__)
     parser.add_argument("--output", required=True, metavar="FILE", help="a new .npz file")
     who = parser.add_mutually_exclusive_group(required=True)
     who.add_argument(

@@ -1,16 +1,13 @@
 """Compares runs with each other and with the published baselines, in one HTML page and PNGs."""
 
-import argparse
 from pathlib import Path
 
 import dopa
-from dopa.command import run_command
+from dopa.command import create_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m dopa.report", description=__doc__, allow_abbrev=False
-    )
+    parser = create_parser("report", __doc__)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
     parser.add_argument("--output_dir", default="report", metavar="DIR", help="default: report")
     parser.add_argument(

@@ -3,16 +3,13 @@
 The same command again finishes what is unfinished.
 """
 
-import argparse
 from pathlib import Path
 
-from dopa.command import add_gin_flags, add_ray_flag, run_command
+from dopa.command import add_gin_flags, add_ray_flag, create_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m dopa.sweep", description=__doc__, allow_abbrev=False
-    )
+    parser = create_parser("sweep", __doc__)
     parser.add_argument("--base_dir", required=True, metavar="DIR", help="holds the runs' folders")
     add_gin_flags(parser)
     parser.add_argument(

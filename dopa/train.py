@@ -1,16 +1,13 @@
 """Trains an agent, or resumes the run that is already in --base_dir."""
 
-import argparse
 import gc
 
 import dopa
-from dopa.command import add_gin_flags, add_ray_flag, run_command
+from dopa.command import add_gin_flags, add_ray_flag, create_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m dopa.train", description=__doc__, allow_abbrev=False
-    )
+    parser = create_parser("train", __doc__)
     parser.add_argument("--base_dir", required=True, metavar="DIR", help="the run's folder")
     add_gin_flags(parser)
     parser.add_argument(

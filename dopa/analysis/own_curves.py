@@ -1,6 +1,7 @@
 """The curves of dopa's own configs, which ship with it: one file for each config."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -39,5 +40,6 @@ def read(game: str) -> list[dict[str, Any]]:
     return rows
 
 
+@functools.cache
 def _records() -> dict[Path, dict[str, Any]]:
     return {path: files.read_versioned(path, *FORMAT) for path in sorted(FOLDER.glob("*.json"))}

@@ -22,7 +22,7 @@ from dopa.errors import DopaError
 from dopa.replay.buffer import Batch, Row, to_rows
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.host_replay import with_replay
+from dopa.runner.host_replay import init_without_replay, with_replay
 from dopa.runner.keys import Stream, key_for, ticket
 from dopa.runner.program import TrainState
 from dopa.runner.totals import Totals
@@ -159,10 +159,7 @@ class ApeXTraining(ActorTraining):
         self._replay.close()
 
     def _initial_state(self, init_ticket: np.ndarray) -> TrainState:
-        init = self._program.compiler.jit(
-            lambda *arguments: with_replay(self._program.initial_state(*arguments), None)
-        )
-        return init(init_ticket, self._setting.start_from)
+        return init_without_replay(self._program)(init_ticket, self._setting.start_from)
 
     def _actor_role(self, index: int) -> Any:
         epsilon = self._apex.epsilon_of(index, self._settings.num_actors)

@@ -21,7 +21,7 @@ class HostReplay:
     def __init__(self, program: Program, agent: LearnsFromReplay, host: Compiler) -> None:
         self._program, self._agent = program, agent
         device = self._device = program.compiler
-        self._init_rest = device.jit(lambda *x: with_replay(program.initial_state(*x), None))
+        self._init_rest = init_without_replay(program)
         self._init_replay = host.jit(lambda *x: program.initial_state(*x).agent.replay)
         self._observe = device.jit(self._trace_observe, donate_argnums=(0, 1))
         self._add = host.jit(agent.replay.add, donate_argnums=0)
@@ -84,6 +84,11 @@ class HostReplay:
 def host_compiler() -> Compiler:
     """The last CPU device is another than the first only where tests force several."""
     return Compiler(jax.devices("cpu")[-1:])
+
+
+def init_without_replay(program: Program) -> Any:
+    """Like `program.init`, but the compiler drops the replay before it is allocated."""
+    return program.compiler.jit(lambda *x: with_replay(program.initial_state(*x), None))
 
 
 def with_replay(state: TrainState, replay: Tree) -> TrainState:

@@ -11,6 +11,7 @@ from dopa.agents.rollout_agent import Examples
 from dopa.config.parameters import Count, Fraction, NonNegative, Positive, configurable
 from dopa.networks.actor_critics import ActorCriticNetwork
 from dopa.networks.building import ModuleFactory
+from dopa.rl.losses import actor_critic_loss
 from dopa.types import Array, EnvSpec, Metrics, Tree
 
 
@@ -73,8 +74,11 @@ class A2CAgent(ActorCriticAgent):
 
     def loss(self, params: Tree, batch: Examples, key: Array) -> tuple[Array, Metrics]:
         distribution, value = self.predict_batch(params, batch)
-        actor_loss = -batch.mean(distribution.log_prob(batch.action) * batch.advantage)
-        critic_loss = 0.5 * batch.mean((batch.value + batch.advantage - value) ** 2)
-        entropy = batch.mean(distribution.entropy())
-        loss = actor_loss + self.vf_coefficient * critic_loss - self.entropy_coefficient * entropy
-        return loss, {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        return actor_critic_loss(
+            actor_losses=-distribution.log_prob(batch.action) * batch.advantage,
+            squared_errors=(batch.value + batch.advantage - value) ** 2,
+            entropies=distribution.entropy(),
+            counts=batch.is_transition,
+            vf_coefficient=self.vf_coefficient,
+            entropy_coefficient=self.entropy_coefficient,
+        )

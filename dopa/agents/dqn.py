@@ -16,7 +16,7 @@ from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
-from dopa.replay.prioritized import PrioritizedReplayBuffer
+from dopa.replay.prioritized import PrioritizedReplayBuffer, priorities_from
 from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
 from dopa.rl.losses import huber
 from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
@@ -178,7 +178,7 @@ class DQNAgent(ReplayAgent):
             self.optimizer, weighted_loss, learner.params, learner.optimizer_state
         )
         learner = learner._replace(params=params, optimizer_state=optimizer_state)
-        return learner, jnp.sqrt(losses + 1e-10), {"loss": losses.mean()}
+        return learner, priorities_from(losses), {"loss": losses.mean()}
 
     def sync_target(self, learner: Learner, steps: Array) -> Learner:
         due = steps // self.target_update_period

@@ -84,9 +84,9 @@ class ESAgent:
     def init(self, key: Array, start_from: Policy | None = None) -> State:
         params_key, noise_key = jax.random.split(key)
         params = self.init_params(params_key, self.inputs.network_example())
-        policy = start_from or Policy(params, self.inputs.initial_normalizer(), 0)
+        policy = self.inputs.first_policy(params, start_from)
         return State(
-            policy._replace(steps=jnp.int32(0)),
+            policy,
             self.optimizer.init(policy.params),
             jax.random.key_data(noise_key),
             jnp.zeros(self.spec.num_envs),

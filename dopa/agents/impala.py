@@ -10,6 +10,7 @@ from dopa.agents.actor_critic import Memory, Seen
 from dopa.agents.optimizers import gradient_step
 from dopa.agents.rollout_agent import State
 from dopa.config.parameters import Positive, configurable
+from dopa.rl.losses import actor_critic_loss
 from dopa.rl.returns import vtrace
 from dopa.rl.statistics import masked_mean
 from dopa.sharding import split_batch
@@ -53,8 +54,7 @@ class ImpalaAgent(A2CAgent):
             state.optimizer_state,
         )
         lag = masked_mean(jnp.float32(policy.steps - trajectory.extras.steps), is_step)
-        normalizer = self.inputs.update_normalizer(policy.normalizer, trajectory)
-        policy = Policy(params, normalizer, policy.steps + is_step.sum())
+        policy = self.inputs.next_policy(policy, params, trajectory)
         return State(policy, optimizer_state), metrics | {"policy_lag": lag}
 
     def trajectory_loss(self, policy: Policy, trajectory: Trajectory) -> tuple[Array, Metrics]:
@@ -72,11 +72,14 @@ class ImpalaAgent(A2CAgent):
                 c_max=self.c_max,
             )
         )
-        actor_loss = -masked_mean(log_prob * advantages, is_step)
-        critic_loss = 0.5 * masked_mean((targets - values[:-1]) ** 2, is_step)
-        entropy = masked_mean(entropy, is_step)
-        loss = actor_loss + self.vf_coefficient * critic_loss - self.entropy_coefficient * entropy
-        return loss, {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        return actor_critic_loss(
+            actor_losses=-log_prob * advantages,
+            squared_errors=(targets - values[:-1]) ** 2,
+            entropies=entropy,
+            counts=is_step,
+            vf_coefficient=self.vf_coefficient,
+            entropy_coefficient=self.entropy_coefficient,
+        )
 
     def unroll(self, policy: Policy, trajectory: Trajectory) -> tuple[Array, Array, Array]:
         """The actions' log-probabilities and the entropies [T, B], and the values [T + 1, B]."""

@@ -12,7 +12,7 @@ from dopa.config.parameters import Count, NonNegative, configurable
 from dopa.networks.building import ModuleFactory, initialize
 from dopa.networks.q_networks import ImplicitQuantileNetwork
 from dopa.replay.buffer import Batch
-from dopa.rl.distributional import quantile_huber_loss
+from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec, Tree
 
@@ -75,7 +75,7 @@ class ImplicitQuantileAgent(DQNAgent):
         self, params: Tree, observations: Tree, key: Array
     ) -> tuple[Array, Array]:
         count = self.num_tau_samples
-        return self.quantiles_at(params, observations, (jnp.arange(count) + 0.5) / count), 1 / count
+        return self.quantiles_at(params, observations, quantile_midpoints(count)), 1 / count
 
     def next_quantiles(self, learner: Learner, batch: Batch, key: Array) -> Array:
         count = self.num_tau_prime_samples

@@ -43,6 +43,16 @@ class Inputs:
     def initial_memory(self, num_envs: int) -> Tree:
         return self.example(num_envs) if self.stack_size > 1 else None
 
+    def first_policy(self, params: Tree, start_from: Policy | None) -> Policy:
+        """At step 0, with `start_from`'s weights and statistics if there is one."""
+        policy = start_from or Policy(params, self.initial_normalizer(), 0)
+        return policy._replace(steps=jnp.int32(0))
+
+    def next_policy(self, policy: Policy, params: Tree, trajectory: Trajectory) -> Policy:
+        """With new weights, having seen the trajectory."""
+        normalizer = self.update_normalizer(policy.normalizer, trajectory)
+        return Policy(params, normalizer, policy.steps + trajectory.is_transition.sum())
+
     def prepare(self, policy: Policy, memory: Tree, step: Step) -> tuple[Tree, Tree]:
         """The next memory, and the network's inputs for this row."""
         memory, stacked = self.stack(memory, step)

@@ -13,7 +13,7 @@ from dopa.config.parameters import Count, Fraction, NonNegative, Positive, confi
 from dopa.errors import DopaError
 from dopa.networks.actor_critics import ActorCriticNetwork
 from dopa.networks.building import ModuleFactory
-from dopa.rl.losses import clipped_surrogate
+from dopa.rl.losses import actor_critic_loss, clipped_surrogate
 from dopa.types import Array, EnvSpec, Metrics, Tree
 
 
@@ -98,7 +98,6 @@ class PPOAgent(ActorCriticAgent):
         if self.normalize_advantages:
             advantage -= mean(advantage)
             advantage /= jnp.sqrt(mean(advantage**2)) + 1e-8
-        actor_loss = mean(clipped_surrogate(ratio=ratio, advantage=advantage, epsilon=self.epsilon))
 
         target = batch.value + batch.advantage
         errors = (target - value) ** 2
@@ -106,12 +105,15 @@ class PPOAgent(ActorCriticAgent):
             clipped = jnp.clip(value, batch.value - self.epsilon, batch.value + self.epsilon)
             errors = jnp.maximum(errors, (target - clipped) ** 2)
 
-        critic_loss, entropy = 0.5 * mean(errors), mean(distribution.entropy())
-        loss = actor_loss + self.vf_coefficient * critic_loss - self.entropy_coefficient * entropy
-        return loss, {
-            "actor_loss": actor_loss,
-            "critic_loss": critic_loss,
-            "entropy": entropy,
+        loss, metrics = actor_critic_loss(
+            actor_losses=clipped_surrogate(ratio=ratio, advantage=advantage, epsilon=self.epsilon),
+            squared_errors=errors,
+            entropies=distribution.entropy(),
+            counts=batch.is_transition,
+            vf_coefficient=self.vf_coefficient,
+            entropy_coefficient=self.entropy_coefficient,
+        )
+        return loss, metrics | {
             "kl_divergence": mean(ratio - 1 - log_ratio),
             "clipped_share": mean(jnp.abs(ratio - 1) > self.epsilon),
         }

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from dopa.agents.dqn import DQNAgent
 from dopa.config.parameters import Count, NonNegative, configurable
 from dopa.replay.buffer import Batch
-from dopa.rl.distributional import quantile_huber_loss
+from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec, Tree
 
@@ -25,7 +23,7 @@ class QuantileAgent(DQNAgent):
     ) -> None:
         super().__init__(spec, **kwargs)
         self.kappa = kappa
-        self.taus = (np.arange(num_atoms, dtype=np.float32) + 0.5) / num_atoms
+        self.taus = quantile_midpoints(num_atoms)
         self.network_settings["num_atoms"] = num_atoms
 
     def expectation(self, outputs: Array) -> Array:

@@ -98,8 +98,7 @@ class ReplayAgent(abc.ABC):
 
     def init(self, key: Array, start_from: Policy | None = None) -> State:
         params = self.init_params(key, self.inputs.network_example())
-        policy = start_from or Policy(params, self.inputs.initial_normalizer(), 0)
-        policy = policy._replace(steps=jnp.int32(0))
+        policy = self.inputs.first_policy(params, start_from)
         params = policy.params
         learner = Learner(
             params, self.init_target(params), self.optimizer.init(params), jnp.int32(0)

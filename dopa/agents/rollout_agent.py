@@ -91,8 +91,8 @@ class RolloutAgent(abc.ABC):
 
     def init(self, key: Array, start_from: Policy | None = None) -> State:
         params = self.init_params(key, self.inputs.network_example())
-        policy = start_from or Policy(params, self.inputs.initial_normalizer(), 0)
-        return State(policy._replace(steps=jnp.int32(0)), self.optimizer.init(policy.params))
+        policy = self.inputs.first_policy(params, start_from)
+        return State(policy, self.optimizer.init(policy.params))
 
     def policy(self, state: State) -> Policy:
         return state.policy
@@ -125,8 +125,7 @@ class RolloutAgent(abc.ABC):
         start = state.policy.params, state.optimizer_state
         (params, optimizer_state), metrics = jax.lax.scan(update, start, turns)
         # Only now, so that all epochs saw observations as the rollout did.
-        normalizer = self.inputs.update_normalizer(state.policy.normalizer, trajectory)
-        policy = Policy(params, normalizer, state.policy.steps + trajectory.is_transition.sum())
+        policy = self.inputs.next_policy(state.policy, params, trajectory)
         metrics = jax.tree.map(jnp.mean, metrics) | {"updates": len(minibatches)}
         return State(policy, optimizer_state), metrics
 

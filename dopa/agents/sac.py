@@ -15,6 +15,7 @@ from dopa.config.parameters import Count, Fraction, Natural, NonNegative, Positi
 from dopa.networks.actor_critics import CriticNetwork, GaussianActorNetwork
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.replay.buffer import Batch
+from dopa.replay.prioritized import priorities_from
 from dopa.rl.distributions import Gaussian, sample_squashed
 from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
 
@@ -177,4 +178,4 @@ class SACAgent(ReplayAgent):
             self.optimizer, loss, learner.params, learner.optimizer_state
         )
         stepped = learner._replace(params=params, optimizer_state=optimizer_state)
-        return self.follow(stepped, passed_on), jnp.sqrt(losses + 1e-10), metrics
+        return self.follow(stepped, passed_on), priorities_from(losses), metrics

@@ -13,7 +13,7 @@ from dopa.config.parameters import Count, Natural, configurable
 from dopa.errors import DopaError
 from dopa.networks.building import ModuleFactory, initialize
 from dopa.replay.buffer import Batch
-from dopa.rl.distributional import quantile_huber_loss
+from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.types import Array, EnvSpec, Tree
 
 
@@ -54,10 +54,9 @@ class TQCAgent(SACAgent):
         atoms_t = self.action_values(learner.target_params, batch.next_observation, action_t)
         kept = self.num_critics * (self.num_atoms - self.dropped_atoms)
         lowest_t = -jax.lax.top_k(-jnp.hstack(atoms_t), kept)[0]
-        taus = (np.arange(self.num_atoms, dtype=np.float32) + 0.5) / self.num_atoms
         losses = quantile_huber_loss(
             quantiles=jnp.hstack(self.action_values(critics, batch.observation, batch.action)),
-            taus=np.tile(taus, self.num_critics),
+            taus=np.tile(quantile_midpoints(self.num_atoms), self.num_critics),
             targets=batch.backup(lowest_t + bonus_t[:, None]),
             kappa=1.0,
         )

@@ -14,6 +14,11 @@ class Priorities(NamedTuple):
     largest_seen: Array
 
 
+def priorities_from(losses: Array) -> Array:
+    """Never 0, which would mark the slot as empty."""
+    return jnp.sqrt(losses + 1e-10)
+
+
 class PrioritizedReplayBuffer(ReplayBuffer):
     """A new transition gets the largest priority seen. gin's `ReplayBuffer.*` settings apply."""
 

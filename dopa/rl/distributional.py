@@ -1,6 +1,7 @@
 """The mathematics of learning a distribution of returns."""
 
 import jax.numpy as jnp
+import numpy as np
 
 from dopa.rl.losses import huber
 from dopa.types import Array
@@ -15,6 +16,11 @@ def project_onto_support(atoms: Array, probabilities: Array, support: Array) -> 
     position = jnp.clip((atoms - support[0]) / (support[-1] - support[0]) * last, 0, last)
     nearness = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(last + 1)[:, None]), 0)
     return (nearness * probabilities[:, None, :]).sum(-1)
+
+
+def quantile_midpoints(count: int) -> np.ndarray:
+    """The fractions at which that many equally likely atoms best stand for a distribution."""
+    return (np.arange(count, dtype=np.float32) + 0.5) / count
 
 
 def quantile_huber_loss(*, quantiles: Array, taus: Array, targets: Array, kappa: float) -> Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import ipaddress
 import logging
@@ -20,6 +21,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from dopa.distributed.host import Luggage
 from dopa.downloads import cache_folder
 from dopa.errors import DopaError, missing_extra
 
@@ -46,9 +48,14 @@ for each in processes:
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
-    ray: Any  # the module, which must not be imported before its variables are set
+    ray: Any  # the module, which only a run that connects imports
     is_private: bool = False  # dopa started it, so nothing competes for its resources
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict)  # for its workers
+
+    @functools.cached_property
+    def luggage(self) -> Any:
+        """A reference to it, in the object store."""
+        return self.ray.put(Luggage.pack(self.variables))
 
     def live_nodes(self) -> list[str]:
         return sorted(node["NodeID"] for node in self.ray.nodes() if node["Alive"])
@@ -92,7 +99,8 @@ def private_variables() -> dict[str, str]:
 def _start(cleanup: contextlib.ExitStack) -> Cluster:
     users_own, others = {_HOME: str(Path.home())}, psutil.Process().children(recursive=True)
     variables = private_variables() | {"RAY_AUTH_TOKEN": secrets.token_hex()}
-    with _variables(variables), _ray_on_loopback(), warnings.catch_warnings():
+    # In this order, or a first import would leave Ray on loopback for the rest of the process.
+    with _ray_on_loopback(), _variables(variables), warnings.catch_warnings():
         ray = _import_ray(cleanup)
         # JAX's threads do not survive a fork, but each of these starts another program at once.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called")

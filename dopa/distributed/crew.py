@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dopa.distributed.cluster import Cluster
-from dopa.distributed.host import Failure, Host, Luggage
+from dopa.distributed.host import Failure, Host
 from dopa.envs.worker_batch import WorkerError
 from dopa.errors import DopaError, StateLostError
 
@@ -63,7 +63,6 @@ class Crew:
         self._cluster, self._ray, self._inbox, self._title = cluster, cluster.ray, inbox, title
         self._role_of, self._on_ready, self._on_loss, self._cpus = role_of, on_ready, on_loss, cpus
         self._host = self._ray.remote(enable_task_events=False)(Host)  # the head would keep them
-        self._luggage = self._ray.put(Luggage.pack(cluster.variables))
         self.members: list[Member] = []
 
     def start(self, count: int) -> None:
@@ -76,10 +75,10 @@ class Crew:
             self._await(member, member.handle.call.remote(method, *arguments), then, is_work=True)
 
     def ask(self, member: Member, method: str, *arguments: Any) -> Any:
-        """Waits for the answer."""
+        """Waits for the answer. It is no work, so retrying a call that kills comes to an end."""
         future = member.handle.call.remote(method, *arguments).future()
         answers: list[Any] = []
-        self._settle(member, future, answers.append, is_work=True)
+        self._settle(member, future, answers.append, is_work=False)
         if not answers:
             raise StateLostError(f"{self._label(member)} was lost. Run the same command again.")
         return answers[0]
@@ -105,7 +104,8 @@ class Crew:
             member.node, member.process = place
             self._on_ready(member)
 
-        started = member.handle.start.remote(self._luggage, pickle.dumps(self._role_of(index)))
+        role = pickle.dumps(self._role_of(index))
+        started = member.handle.start.remote(self._cluster.luggage, role)
         self._await(member, started, arrive, is_work=False)
         return member
 

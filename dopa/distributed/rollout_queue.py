@@ -47,7 +47,7 @@ class QueueActor(Collector):
         return self.report(steps, jax.device_get(trajectory))
 
 
-class Stream:
+class RolloutJoiner:
     """Puts back what one actor leaves out."""
 
     def __init__(self, inputs: Inputs) -> None:
@@ -78,7 +78,7 @@ class QueueTraining(ActorTraining):
         super().__init__(setting)
         self._batch_size, self._publish_period = queue.rollouts_per_update, queue.publish_period
         self._queue: collections.deque[Report] = collections.deque()
-        self._streams: dict[Member, Stream] = {}
+        self._joiners: dict[Member, RolloutJoiner] = {}
 
     def _actor_role(self, index: int) -> Any:
         return QueueActor
@@ -89,8 +89,8 @@ class QueueTraining(ActorTraining):
         return (self._publish(self._updates // self._publish_period, self.policy),)
 
     def _receive(self, actor: Member, job: Any, report: Report) -> None:
-        stream = self._streams.setdefault(actor, Stream(self._agent.inputs))
-        self._queue.append(report._replace(content=stream.complete(report.content)))
+        joiner = self._joiners.setdefault(actor, RolloutJoiner(self._agent.inputs))
+        self._queue.append(report._replace(content=joiner.complete(report.content)))
 
     def _can_learn(self) -> bool:
         return len(self._queue) >= self._batch_size
@@ -109,5 +109,5 @@ class QueueTraining(ActorTraining):
         self._updates += 1
 
     def _lose_actor(self, actor: Member, label: str) -> None:
-        self._streams.pop(actor, None)
+        self._joiners.pop(actor, None)
         super()._lose_actor(actor, label)

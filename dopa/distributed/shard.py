@@ -86,4 +86,4 @@ class Shard:
     def _trace_draw(self, state: ReplayState, ticket: Array) -> Drawn:
         keys = jax.random.split(key_for(ticket), self._updates)
         batches = jax.vmap(lambda key: self._replay.replay.sample(state, key))(keys)
-        return Drawn(batches, state.ring.cursor + 0)
+        return Drawn(batches, state.ring.cursor)

@@ -34,9 +34,8 @@ def run(
     """
     ray = cluster.ray
     task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1, max_retries=_RETRIES)(_call)
-    luggage = ray.put(Luggage.pack(cluster.variables))
     with tempfile.TemporaryDirectory(prefix=".dopa-sweep-", dir=folder) as proof:
-        start = functools.partial(task.remote, luggage, Path(proof))
+        start = functools.partial(task.remote, cluster.luggage, Path(proof))
         running = {start(pickle.dumps(call)): index for index, call in enumerate(calls)}
         try:
             while running:

@@ -73,7 +73,7 @@ def test_the_missing_extra_is_named(monkeypatch):
 
 
 SCRIPT = """
-import flax.linen as nn, gin, gymnasium, dopa
+import flax.linen as nn, gin, gymnasium, dopa, sys
 from tests.support.environments import Counter
 
 @gin.configurable
@@ -95,6 +95,9 @@ dopa.configure("impala_cartpole.gin", bindings)
 gin.bind_parameter("create_gym_environment.environment_name", "Paying-v0")
 for folder in "first", "second":
     dopa.Runner(folder, num_actors=1, num_iterations=1, training_steps=500).run_experiment()
+
+from ray._private.ray_constants import ENABLE_RAY_CLUSTER  # or it could join no other machine
+assert ENABLE_RAY_CLUSTER == (sys.platform == "linux")
 """
 
 

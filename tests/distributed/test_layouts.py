@@ -12,7 +12,7 @@ import dopa
 from dopa.distributed.apex import ApeX, ApeXActor
 from dopa.distributed.collector import Published
 from dopa.distributed.population import Outcome
-from dopa.distributed.rollout_queue import QueueActor, Stream
+from dopa.distributed.rollout_queue import QueueActor, RolloutJoiner
 from dopa.envs.worker import Recipe
 from dopa.replay.buffer import to_rows
 from dopa.replay.segments import SegmentReplay
@@ -83,11 +83,11 @@ def test_impalas_frames_travel_once_and_the_learner_sees_what_the_actor_saw():
     )
     with actor_here(lambda _, recipe: QueueActor(recipe, 0), *bindings) as (actor, policy):
         actor._fetched = 0, policy
-        stream, unroll = Stream(actor.agent.inputs), jax.jit(actor.agent.unroll)
+        joiner, unroll = RolloutJoiner(actor.agent.inputs), jax.jit(actor.agent.unroll)
         for number in range(4):
             frames = actor._memory.frames
             sent = actor.collect(Published(0, None)).content
-            trajectory = stream.complete(sent)
+            trajectory = joiner.complete(sent)
             np.testing.assert_array_equal(trajectory.memory.frames, frames)
             log_prob, *_ = unroll(policy, trajectory)
             np.testing.assert_allclose(log_prob, trajectory.extras.log_prob, atol=1e-5)
@@ -127,6 +127,19 @@ def test_es_sends_no_weights_and_its_actors_keep_the_learners(monkeypatch):
             )
         assert training.policy.normalizer.samples == training.steps
     assert "ray_home" not in os.environ["HOME"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("agent", "layout"), [("impala", "RolloutQueue"), ("rainbow", "ApeX")])
+def test_weights_are_published_once_in_their_period(agent, layout):
+    bindings = *small(agent), "Runner.num_actors = 1", f"{layout}.publish_period = 100"
+    with assembled(*bindings) as assembly:
+        training, first_seen = create_experiment(assembly).training, {}
+        while len(first_seen) < 3:
+            training.advance()
+            if training._published:
+                first_seen.setdefault(training._published.version, training._updates)
+    assert [updates // 100 for updates in first_seen.values()] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class Page:
         yield "<h2>Curves</h2>"
         yield (
             "<p>Means over runs, with 95% Student intervals where there are two or more. Dashed "
-            "lines are the training returns that Dopamine's authors published.</p>"
+            "lines are published: the training returns of Dopamine's authors, or dopa's own.</p>"
         )
         for game, table in self._table.groupby("game"):
             yield f"<h3>{escape(str(game))}</h3>"

@@ -11,8 +11,8 @@ from dopa.envs.lane import Episode
 from dopa.errors import DopaError
 from dopa.games.environment import TwoPlayerEnv
 from dopa.games.opponents import RandomOpponent
-from dopa.runner.actor import Actor
 from dopa.runner.curriculum import Snapshot, Student
+from dopa.runner.standalone import StandalonePolicy
 from dopa.types import EnvSpec, Start
 
 
@@ -53,7 +53,7 @@ class SelfPlay:
         # Policies go by the step at which they were taken. A game may outlast its own in the pool.
         self._pool: list[int] = []
         self._playing: dict[int, int] = {}  # by lane
-        self._kept: dict[int, tuple[Snapshot, Callable[[], Actor]]] = {}
+        self._kept: dict[int, tuple[Snapshot, Callable[[], StandalonePolicy]]] = {}
 
     def choose(self, lane: int, random: np.random.Generator) -> None:
         steps, period = self._student.steps, self._snapshot_period
@@ -66,8 +66,8 @@ class SelfPlay:
         self._playing[lane] = self._pool[-1 if is_latest else random.integers(len(self._pool))]
 
     def start(self, lane: int) -> Start:
-        _, create_actor = self._kept[self._playing[lane]]
-        return Start(options={"opponent": _PastSelf(create_actor(), *self._randomness)})
+        _, create_policy = self._kept[self._playing[lane]]
+        return Start(options={"opponent": _PastSelf(create_policy(), *self._randomness)})
 
     def record(self, lane: int, episode: Episode) -> None:
         """Results do not bear on the choice."""
@@ -89,17 +89,17 @@ class SelfPlay:
 
 
 class _PastSelf(RandomOpponent):
-    def __init__(self, actor: Actor, opening_moves: int, epsilon: float) -> None:
-        super().__init__(cast(Any, actor.spec.action_space))
-        self._actor, self._opening_moves, self._epsilon = actor, opening_moves, epsilon
+    def __init__(self, policy: StandalonePolicy, opening_moves: int, epsilon: float) -> None:
+        super().__init__(cast(Any, policy.spec.action_space))
+        self._policy, self._opening_moves, self._epsilon = policy, opening_moves, epsilon
 
     def reset(self, seed: int) -> None:
         super().reset(seed)
-        self._actor.reset(seed)
+        self._policy.reset(seed)
         self._opening_left = self.random.integers(self._opening_moves + 1)
 
     def act(self, observation: Any, action_mask: Any) -> Any:
-        chosen = self._actor.act(observation, action_mask)  # in any case, for its memory
+        chosen = self._policy.act(observation, action_mask)  # in any case, for its memory
         self._opening_left -= 1
         is_random = self._opening_left >= 0 or self.random.random() < self._epsilon
         return super().act(observation, action_mask) if is_random else chosen

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from dopa.config.parameters import Count, Fraction, Natural, configurable
+from dopa.errors import DopaError
 from dopa.networks.building import ModuleFactory, build
 from dopa.networks.encoders import encode
 from dopa.networks.images import has_images
@@ -36,6 +37,11 @@ class ActorCriticNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Tree, is_first: Array = None) -> tuple[Array, Array]:
+        if self.recurrent is not None and is_first is None:
+            raise DopaError(
+                "ActorCriticNetwork.recurrent is bound, but the agent carries no memory. Bind the "
+                "agent's instead, as in PPOAgent.recurrent = @GRU."
+            )
         orthogonal, images = nn.initializers.orthogonal, has_images(self.spec)
         activation = getattr(nn, self.activation or ("relu" if images else "tanh"))
         style = LayerStyle(orthogonal(math.sqrt(2)), activation)

@@ -20,11 +20,11 @@ from dopa.envs.text import number_words
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
 from dopa.policy.own_config import OwnConfig
-from dopa.runner.actor import Actor
 from dopa.runner.assembly import create_agent
 from dopa.runner.evaluation import Evaluation, evaluation_act
 from dopa.runner.fused.environment import JaxLanes, can_compile
 from dopa.runner.fused.evaluation import FusedEvaluation, Playing
+from dopa.runner.standalone import StandalonePolicy
 from dopa.types import Agent, EnvSpec, Tree, Words, array_dtype, map_space
 
 
@@ -56,7 +56,7 @@ def load_policy(
     return LoadedPolicy(stored, config, seed, create_agent_fn)
 
 
-class LoadedPolicy(Actor):
+class LoadedPolicy(StandalonePolicy):
     """Acts exactly as the run's evaluation did."""
 
     def __init__(

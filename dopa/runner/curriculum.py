@@ -9,10 +9,10 @@ from dopa.checkpoint import trees
 from dopa.envs.batch import Environments
 from dopa.envs.lane import Episode
 from dopa.errors import DopaError
-from dopa.runner.actor import Actor
 from dopa.runner.evaluation import EvaluationAct
 from dopa.runner.program import Program
 from dopa.runner.settings import RunnerSettings
+from dopa.runner.standalone import StandalonePolicy
 from dopa.types import Policy, Start
 
 Snapshot = dict[str, np.ndarray]
@@ -34,10 +34,10 @@ class Student:
     def snapshot(self) -> Snapshot:
         return trees.to_numpy(self.current_policy())
 
-    def revive(self, snapshot: Snapshot) -> Callable[[], Actor]:
-        """Makes actors that play as the agent then did in evaluation, and share its weights."""
+    def revive(self, snapshot: Snapshot) -> Callable[[], StandalonePolicy]:
+        """Makes policies that play as the agent then did in evaluation, and share its weights."""
         policy = self._program.compiler.put(trees.from_numpy(self._program.policy_shapes, snapshot))
-        return lambda: Actor(self._program.spec, self._act, policy, self._blank_memory)
+        return lambda: StandalonePolicy(self._program.spec, self._act, policy, self._blank_memory)
 
 
 class Curriculum(Protocol):

@@ -18,6 +18,7 @@ from dopa.runner.compiler import Compiler
 from dopa.runner.evaluation import Evaluation
 from dopa.runner.experiment import Experiment
 from dopa.runner.profiler import Profiler
+from dopa.runner.rewards import ClipRewards
 from dopa.runner.settings import RunnerSettings
 from dopa.types import Player
 
@@ -45,8 +46,7 @@ class EpisodeLoop:
         eval_envs: EnvBatch | None,
     ) -> None:
         for name in _FOR_COMPILED_AGENTS:
-            if getattr(settings, name) != getattr(RunnerSettings, name):
-                raise DopaError(f"A plain Python agent cannot use Runner.{name}. Leave it unbound.")
+            settings.refuse(name, unless="the agent is compiled, which a plain Python one is not")
         if type(envs) is not EnvBatch:
             raise DopaError(
                 "A plain Python agent plays one environment, in Python. Return a gymnasium.Env "
@@ -54,6 +54,7 @@ class EpisodeLoop:
             )
         self._settings, self._player = settings, player
         self._envs, self._eval_envs = envs, eval_envs
+        self._reward_range = ClipRewards(envs.spec).bounds if settings.clip_rewards else None
         lack = player.cannot_resume
         self.notices = [f"This run cannot be resumed if it is stopped. {lack}"] if lack else []
         for batch in filter(None, [envs, eval_envs]):
@@ -67,7 +68,7 @@ class EpisodeLoop:
                 "This run cannot be resumed, since its agent would start from nothing. "
                 f"{self._player.cannot_resume} Then start again in another --base_dir."
             )
-        play = functools.partial(_play, self._player, self._settings)
+        play = functools.partial(_play, self._player, self._settings.seed, self._reward_range)
         evaluation = _EpisodeEvaluation(play, self._eval_envs) if self._eval_envs else None
         training: Any = _EpisodeTraining(profiler.timed("playing", play), self._player, self._envs)
         return [Experiment(self._settings, training, evaluation, profiler)]
@@ -120,17 +121,21 @@ class _EpisodeEvaluation(Evaluation):
 
 
 def _play(
-    player: Player, settings: RunnerSettings, envs: EnvBatch, training: bool
+    player: Player,
+    seed: int,
+    reward_range: tuple[float, float] | None,
+    envs: EnvBatch,
+    training: bool,
 ) -> dict[int, Episode]:
     # An agent that draws from np.random then repeats its episodes after a resume too.
-    seed_global_generators(settings.seed, 2 * envs.steps + training)
+    seed_global_generators(seed, 2 * envs.steps + training)
     (lane,) = envs.lanes
     if lane.row.is_last:
         envs.advance([None])
     while True:
         row = lane.row
-        if settings.clip_rewards:
-            row = row._replace(reward=np.clip(row.reward, -1, 1))
+        if reward_range:
+            row = row._replace(reward=np.clip(row.reward, *reward_range))
         action = player.respond(row, training=training)
         if row.is_last:
             return {0: lane.episode}

@@ -33,7 +33,7 @@ class ClipRewards:
     """`Runner.clip_rewards` puts it before the other transforms."""
 
     def __init__(self, spec: EnvSpec, *, low: NonPositive = -1.0, high: NonNegative = 1.0) -> None:
-        self._low, self._high = low, high
+        self.bounds = low, high
 
     def init(self, key: Array) -> None:
         return None
@@ -41,7 +41,7 @@ class ClipRewards:
     def __call__(
         self, state: None, trajectory: Trajectory, key: Array
     ) -> tuple[None, Array, Metrics]:
-        return None, jnp.clip(trajectory.steps.reward[1:], self._low, self._high), {}
+        return None, jnp.clip(trajectory.steps.reward[1:], *self.bounds), {}
 
 
 @configurable

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +128,7 @@ class Runner:
     def _run(self, runs: list[SeedRun], profiler: Profiler) -> None:
         console, save = self._console, profiler.timed("saving", SeedRun.save)
         with StopRequest() as stop:
-            left = self._advance(runs, stop, profiler)
+            left = self._advance(runs, stop, profiler, save)
             for run in left:
                 save(run)
         if profiler.folder:
@@ -145,9 +146,10 @@ class Runner:
         if stop.signal:
             stop.honour()
 
-    def _advance(self, runs: list[SeedRun], stop: StopRequest, profiler: Profiler) -> list[SeedRun]:
+    def _advance(
+        self, runs: list[SeedRun], stop: StopRequest, profiler: Profiler, save: Callable[..., None]
+    ) -> list[SeedRun]:
         """Goes on to the end or a stop. Returns the runs that are not finished."""
-        save = profiler.timed("saving", SeedRun.save)
         meter = ProgressMeter(runs[0].experiment, self._settings, self._console)
         profiler.begin()
         with contextlib.closing(self._console):

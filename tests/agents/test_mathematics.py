@@ -104,6 +104,18 @@ def test_sac_update(target_entropy):
     assert gain == pytest.approx(own_log_prob + target_entropy, rel=1e-5)
 
 
+def test_sac_with_three_critics_and_a_fixed_temperature():
+    agent = dopa.SACAgent(CONTINUOUS, num_critics=3)
+    assert len(jax.eval_shape(agent.init_params, KEY, np.ones((2, 1)))["critics"]) == 3
+    agent = dopa.SACAgent(CONTINUOUS, network=Table, critic_network=Table, learn_temperature=False)
+    critics = [table(3), table(2), table(1)]
+    params = {"actor": table([0.3], [-1.0]), "critics": critics, "log_temperature_gain": 0.0}
+    learner = Learner(params, critics, agent.optimizer.init(params), 0)
+    learner, _, metrics = jax.jit(agent.update)(learner, transition([0.0]), KEY)
+    assert metrics["actor_loss"] == pytest.approx(-metrics["entropy"] - 1)
+    assert learner.params["log_temperature_gain"] == 0
+
+
 def test_tqc_drops_the_highest_of_all_critics_atoms_together():
     agent = dopa.TQCAgent(
         CONTINUOUS,
@@ -186,6 +198,25 @@ def test_ppo_loss_leaves_out_rows_that_are_no_transition(clip_critic_loss, criti
     assert metrics["actor_loss"] == pytest.approx((-1.2 + 1) / 2, rel=1e-5)
     assert metrics["critic_loss"] == pytest.approx(critic_loss)  # clipped: (1.8^2 + 0.8^2) / 4
     assert loss == pytest.approx(-0.1 + 0.5 * critic_loss - 0.1 * 1.5 * np.log(2), rel=1e-4)
+
+
+def test_ppo_can_leave_advantages_as_they_are():
+    agent = dopa.PPOAgent(DISCRETE, network=Rows, normalize_advantages=False)
+    _, metrics = agent.loss({"network": {}, "head": {}}, three_rows(), KEY)
+    assert metrics["actor_loss"] == pytest.approx(-(1.2 * 2 + 1) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(("share_torso", "layers"), [(None, 6), (True, 4)])
+def test_a_shared_torso_has_its_two_layers_once(share_torso, layers):
+    dopa.configure(gin_bindings=f"ActorCriticNetwork.share_torso = {share_torso}")
+    params = jax.eval_shape(dopa.PPOAgent(DISCRETE).init_params, KEY, np.ones((2, 1)))
+    assert len(params["network"]["params"]) == layers
+
+
+def test_a_memory_that_the_agent_would_not_carry_is_refused():
+    dopa.configure(gin_bindings="ActorCriticNetwork.recurrent = @GRU")
+    with pytest.raises(dopa.DopaError, match=r"PPOAgent\.recurrent = @GRU"):
+        jax.eval_shape(dopa.PPOAgent(DISCRETE).init, KEY)
 
 
 def test_ppo_visits_every_row_once_an_epoch_even_if_minibatches_do_not_divide():

@@ -71,8 +71,9 @@ def test_the_mixed_monte_carlo_update_aims_between_the_two_targets(weight, targe
     assert learned == pytest.approx([0, target, 0])
 
 
-def test_the_monte_carlo_return_runs_to_the_episodes_end():
-    agent = dopa.DQNAgent(DISCRETE, gamma=0.5, monte_carlo_weight=0.1, min_replay_history=0)
+@pytest.mark.parametrize(("horizon", "first"), [(9, (2.75, 0)), (2, (2, 0.25))])
+def test_the_monte_carlo_return_runs_to_the_episodes_end_or_its_horizon(horizon, first):
+    agent = dopa.DQNAgent(DISCRETE, gamma=0.5, monte_carlo_weight=0.1, monte_carlo_horizon=horizon)
     column = np.arange(5, dtype=np.float32)[:, None]
     steps = dopa.Step(column[..., None], column, 1.0 * (column != 3), column % 4 == 0, column == 3)
     trajectory = dopa.Trajectory(steps, np.zeros((4, 1), np.int32), (), None)
@@ -81,9 +82,9 @@ def test_the_monte_carlo_return_runs_to_the_episodes_end():
         return agent.draw(agent.replay.add(agent.replay.init(trajectory), trajectory), KEY, 0)
 
     batch = jax.jit(draw)(trajectory)
-    found = np.stack([batch.observation[:, 0], batch.reward, batch.monte_carlo.reward], 1)
-    assert set(map(tuple, found.tolist())) == {(0, 1, 2.75), (1, 2, 3.5), (2, 3, 3)}
-    assert not batch.monte_carlo.discount.any()
+    far = batch.monte_carlo
+    found = np.stack([batch.observation[:, 0], batch.reward, far.reward, far.discount], 1)
+    assert set(map(tuple, found.tolist())) == {(0, 1, *first), (1, 2, 3.5, 0), (2, 3, 3, 0)}
 
 
 def test_quantile_targets_are_those_of_the_legal_action_with_the_best_mean():

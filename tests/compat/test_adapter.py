@@ -62,10 +62,11 @@ def test_the_calls_come_as_in_dopamine(tmp_path, capsys):
     bindings = [*ADAPTED, "DopamineAdapter.agent = @Recorder", *gym("CliffWalking-v1")]
     bindings += ["Runner.max_steps_per_episode = 2", "Runner.clip_rewards = True"]
     bindings += ["Runner.training_steps = 3", "Runner.evaluation_steps = 1", "Recorder.action = 1"]
+    bindings += ["ClipRewards.low = -5"]
     train(tmp_path, *bindings, "Runner.num_iterations = 1")
 
     def episode(eval_mode):  # off the cliff, which costs 100, twice; then the time limit
-        return [("begin", eval_mode, 36), ("step", -1.0, 36), ("end", -1.0, False)]
+        return [("begin", eval_mode, 36), ("step", -5.0, 36), ("end", -5.0, False)]
 
     assert Recorder.calls == episode(False) * 2 + episode(True)
     (record,) = read_lines(tmp_path / "metrics.jsonl")
@@ -100,7 +101,7 @@ def test_it_learns_and_resumes_exactly(tmp_path):
         ("Recorder.action = 2", r"chose 2\. Make it choose from Discrete\(2\)"),
         ("Recorder.action = 0.5", "chose 0.5"),
         ("Recorder.action = None", "chose None"),
-        ("Runner.num_envs = 2", "cannot use Runner.num_envs"),
+        ("Runner.num_envs = 2", "Runner.num_envs applies only where the agent is compiled"),
         ("Runner.create_agent_fn = @Recorder", "DopamineAdapter.agent = @Recorder"),
     ],
 )

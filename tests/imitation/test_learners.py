@@ -60,6 +60,17 @@ def test_terminating_pays_if_the_expert_does_it_more_often(tmp_path, agents_leng
     assert rewards[agents_length - 1] - rewards[0] == pytest.approx(9 * math.log(odds), rel=1e-4)
 
 
+@pytest.mark.parametrize("learner", [GAILReward, dopa.BCAgent])
+def test_the_check_by_replay_can_be_turned_off(tmp_path, learner):
+    dopa.record_episodes(tmp_path / "x", Counter(length=2, reward=7.0), Script([0, 0]))
+    env = Counter(length=2)
+    spec = dopa.EnvSpec(env.observation_space, env.action_space, create_environment=lambda: env)
+    with pytest.raises(dopa.DopaError, match="not the recorded 7"):
+        learner(spec, demonstration=str(tmp_path / "x"))
+    unchecked = learner(spec, demonstration=str(tmp_path / "x"), check_by_replay=False)
+    assert unchecked._expert.is_transition.sum() == 2
+
+
 class Recaller:
     def reset(self, seed):
         self.cue = None

@@ -103,6 +103,28 @@ def test_an_acktr_step_is_the_natural_gradient_at_the_edge_of_the_trust_region()
     assert policy_kl + 0.5 * ((inputs @ critic) ** 2).mean() == pytest.approx(0.001, rel=0.05)
 
 
+def test_acktr_inverts_in_its_period_and_caps_a_step_inside_the_trust_region():
+    spec = dopa.EnvSpec(spaces.Box(-9, 9, (2,)), spaces.Discrete(3))
+    settings = {"trust_region": 1e9, "max_step_size": 0.01, "inversion_period": 3, "damping": 1e4}
+    agent = dopa.ACKTRAgent(spec, network=Linear, optimizer=optax.sgd(1.0), **settings)
+    ones = np.ones(4, np.float32)
+    batch = Examples(Seen(np.ones((4, 2))), None, np.int32(ones), Acted(None), 0.0, ones, ones > 0)
+
+    def update(carry, key):
+        params, state, _ = agent.update(*carry, batch, key)
+        scales = state.decomposed["network/params/Dense_0"].inputs[0]
+        return (params, state), (params["network"]["params"]["Dense_1"]["bias"][0], scales[0])
+
+    @jax.jit
+    def run():
+        policy, state = agent.init(KEY)
+        return jax.lax.scan(update, (policy.params, state), jax.random.split(KEY, 8))[1]
+
+    biases, scales = run()
+    assert biases[0] == pytest.approx(0.01 * 0.5 / 1e4, rel=1e-2)  # the damping is all that counts
+    assert (np.flatnonzero(np.diff(scales)) + 1).tolist() == [1, 2, 3, 6]
+
+
 def test_a_network_without_such_layers_is_refused():
     class Raw(nn.Module):
         @nn.compact

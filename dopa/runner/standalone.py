@@ -12,7 +12,7 @@ from dopa.runner.keys import Stream, ticket
 from dopa.types import EnvSpec, Policy, Step, Tree
 
 
-class Actor:
+class StandalonePolicy:
     def __init__(
         self, spec: EnvSpec, act: EvaluationAct, policy: Policy, blank_memory: Tree, seed: int = 0
     ) -> None:

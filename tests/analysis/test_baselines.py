@@ -13,7 +13,6 @@ from tests.benchmarks.learning import TARGETS
 from tests.support.dopamine import curves, extract, published
 
 MADE_UP = curves({"DQN": [[1, 2, 3], [4, 5]]})
-WITHOUT_CURVES = {"ppo_minigrid_memory"}  # as docs/results.md says
 
 
 @pytest.fixture
@@ -51,7 +50,7 @@ def test_all_published_files_load_with_nothing_added_or_lost(tmp_path):
 
 def test_the_benchmarks_configs_have_curves_that_need_no_download(server):
     tables = [dopa.load_baselines(game, sources="dopa") for game in own_curves.games()]
-    assert {agent for table in tables for agent in table.agent} == TARGETS.keys() - WITHOUT_CURVES
+    assert {agent for table in tables for agent in table.agent} == TARGETS.keys()
     table = dopa.load_baselines("CartPole-v1")
     assert set(table.source) == {"dopa"} and not server.requests
     assert table.equals(dopa.load_baselines("cartpole"))

@@ -82,9 +82,7 @@ def test_a_terminal_gets_a_bar_and_a_curve(tmp_path):
             output += reader.read(4096)
     assert process.wait() == 0
     text = output.decode()
-    bars = set(
-        re.findall(r"[\d,]+/3,000 \| [\d,]+ steps/s \| return \S+ \| \d:\d\d:\d\d left", text)
-    )
+    bars = set(re.findall(r"[\d,]+/3,000 \| [\d,-]+ steps/s \| return \S+ \| [\d:-]+ left", text))
     assert 1 <= len(bars) <= (time.monotonic() - started) / 0.5
     assert "Evaluation return by iteration" in text
     assert "[red]run" in text

@@ -41,4 +41,6 @@ def test_it_runs_to_the_end(name, tmp_path):
     notebook.cells += [nbformat.v4.new_code_cell(cell.source) for cell in twice]
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert re.search(said, "".join(output.get("text", "") for output in outputs))
+    text = "".join(output.get("text", "") for output in outputs)
+    assert re.search(said, text)
+    assert not re.search("Note:|error:", text), text

@@ -124,6 +124,7 @@ def unused_bindings(bindings: Bindings) -> list[str]:
     return [
         (key.scope if key.selector == MACRO else _label(key, names.short_name))
         + (f" ({bindings.locations[key]})" if key in bindings.locations else "")
+        + (", as an argument of Runner replaces it" if key in bindings.overridden else "")
         for key in bindings
         if key in bindings.overridden or not (key in used or key in bindings.inherited_from)
     ]

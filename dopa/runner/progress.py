@@ -23,17 +23,18 @@ class ProgressMeter:
         )
         self._evaluation_seconds = 0.0
         self._first_iteration = experiment.tally.iteration
-        self._has_warned = False
+        self._has_refreshed = self._has_warned = False
 
     def refresh(self) -> None:
         experiment, now = self._experiment, time.monotonic()
         steps, total = experiment.training.steps, self._settings.total_steps
         if experiment.is_evaluating:
             self._evaluation_seconds += now - self._last_time
-        else:
+        elif self._has_refreshed:  # the time before the first refresh is mostly compiling
             self._training.append((steps - self._last_steps, now - self._last_time))
         self._warn_of_endless_episode()
         self._last_time, self._last_steps, self.due_at = now, steps, now + _REFRESH_SECONDS
+        self._has_refreshed = True
 
         taken, seconds = (sum(each[column] for each in self._training) for column in (0, 1))
         speed = taken / seconds if taken else None

@@ -1,8 +1,11 @@
 """Pictures of an environment, large enough to look at."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cv2
@@ -13,6 +16,7 @@ from dopa.envs.interface import is_functional
 from dopa.errors import DopaError
 
 _LEAST_HEIGHT = 400
+_DRIVER = "SDL_VIDEODRIVER"
 
 
 def picture_taker(env: gymnasium.Env) -> Callable[[], np.ndarray]:
@@ -28,8 +32,22 @@ def picture_taker(env: gymnasium.Env) -> Callable[[], np.ndarray]:
     return functools.partial(_take, env)
 
 
+@contextlib.contextmanager
+def _no_search_for_a_display() -> Iterator[None]:
+    """On a Linux server, pygame's search prints an error, and then draws all the same."""
+    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", _DRIVER} & os.environ.keys():
+        yield
+        return
+    os.environ[_DRIVER] = "dummy"
+    try:
+        yield
+    finally:
+        del os.environ[_DRIVER]
+
+
 def _take(env: gymnasium.Env) -> np.ndarray:
-    picture = np.asarray(env.render())
+    with _no_search_for_a_display():
+        picture = np.asarray(env.render())
     if picture.ndim != 3 or picture.shape[2] != 3:
         raise DopaError(
             f"The environment's render returned shape {picture.shape}. For a video, create "

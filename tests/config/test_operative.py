@@ -27,6 +27,7 @@ def test_bindings_that_nothing_used_are_reported_before_training(tmp_path, capsy
     before_training = capsys.readouterr().out.split("Iteration")[0]
     reported = [line.split()[0] for line in before_training.splitlines() if line.startswith("    ")]
     assert sorted(reported) == sorted(line.split()[0] for line in unused)
+    assert before_training.count("an argument of Runner replaces it") == 1
 
 
 def test_only_real_changes_count():

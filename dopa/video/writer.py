@@ -62,7 +62,8 @@ class VideoWriter:
     def _encode_waiting(self) -> None:
         for picture in self._waiting:
             if self._frames == 0:
-                self._stream.height, self._stream.width = picture.shape[:2]
+                codec = self._stream.codec_context
+                codec.height, codec.width = picture.shape[:2]
             if self._format == "gif":
                 frame = self._indexed(picture)
             else:

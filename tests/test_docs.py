@@ -100,7 +100,7 @@ def test_the_manual_builds_strictly_with_its_references(tmp_path):
 
 
 TUTORIALS = {  # the config, the score to pass, and what its last script prints
-    "tutorial.md": ("2048", 2 * 1112, r" (128|256|512|1024)\b"),
+    "tutorial.md": ("2048", 2 * 1112, r"\b(128|256|512|1024)\b"),
     "tutorial-tables.md": ("loans", 30, r"\[ 0\.\d+ +-\d\.\d+ *\]"),
 }
 

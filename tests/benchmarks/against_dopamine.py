@@ -25,19 +25,19 @@ def compare(ours, theirs):
     return table.assign(deviations=(table.dopa - table["mean"]) / table["std"])
 
 
-def draw(path, ours, theirs, episodes):
+def draw(path, title, table, ends, episodes):
     axes = Figure(figsize=(7, 3.8), layout="constrained").subplots()
+    # An iteration's return is a mean over all its steps, so it is drawn across them.
+    edges = [0, *ends]
+    mean, spread = table["mean"], table["std"]
+    axes.stairs(mean + spread, edges, baseline=mean - spread, fill=True, color="C1", alpha=0.2)
+    label = "Dopamine's five runs, mean and SD"
+    axes.stairs(mean, edges, baseline=None, color="C1", linewidth=2, label=label)
+    axes.stairs(table.dopa, edges, baseline=None, color="C0", lw=2, label="dopa, by iteration")
     recent = episodes["return"].rolling(WINDOW, center=True).mean()
     axes.plot(episodes.env_steps, recent, "C0", alpha=0.35, label=f"dopa, {WINDOW} episodes' mean")
-    # An iteration's return is a mean over all its steps, so it is drawn across them.
-    for table, label, style in (
-        (theirs, "Dopamine's five runs, by iteration", {"color": "C1", "linewidth": 1}),
-        (ours, "dopa, by iteration", {"color": "C0", "linewidth": 2.5}),
-    ):
-        starts = table.groupby("run").env_steps.shift(fill_value=0)
-        axes.hlines(table.value, starts, table.env_steps, label=label, **style)
-    title = f"{theirs.agent.iloc[0]} on {theirs.game.iloc[0]}"
     axes.set(title=title, xlabel="Agent steps", ylabel="Training return")
+    axes.use_sticky_edges = False
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.legend()
     axes.figure.savefig(path, dpi=110)
@@ -57,8 +57,9 @@ def main():
     theirs = theirs[theirs.agent == PUBLISHED_AS[ours.agent.iloc[0]]]
     theirs = theirs[theirs.iteration.isin(ours.iteration)]
     episodes = pd.DataFrame(read_lines(flags.run / "episodes.jsonl")).query("phase == 'train'")
-    draw(flags.output, ours, theirs, episodes)
     table = compare(ours, theirs)
+    title = f"{ours.agent.iloc[0]} on {ours.game.iloc[0]}"
+    draw(flags.output, title, table, ours.env_steps, episodes)
     print(table.round(2).to_string())
     sys.exit(int((table.deviations < -3).any()))
 

@@ -217,7 +217,9 @@ def test_a_config_comes_to_the_same_settings(tmp_path, name):
         compiler = Compiler(jax.devices()[:1])
         Assembly(runner._settings, runner._bindings, compiler, cleanup)  # traces an update
     unused = unused_bindings(runner._bindings)
-    assert unused == ["Runner.evaluation_steps (the translation)"]
+    assert unused == [
+        "Runner.evaluation_steps (the translation), as an argument of Runner replaces it"
+    ]
 
 
 def test_it_trains_and_config_gin_is_its_translation(tmp_path, capsys):

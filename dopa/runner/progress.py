@@ -21,7 +21,7 @@ class ProgressMeter:
         self._training: collections.deque[tuple[int, float]] = collections.deque(
             maxlen=_SPEED_WINDOW
         )
-        self._evaluation_seconds = 0.0
+        self._evaluation_seconds: dict[int, float] = collections.defaultdict(float)  # by iteration
         self._first_iteration = experiment.tally.iteration
         self._has_refreshed = self._has_warned = False
 
@@ -29,7 +29,7 @@ class ProgressMeter:
         experiment, now = self._experiment, time.monotonic()
         steps, total = experiment.training.steps, self._settings.total_steps
         if experiment.is_evaluating:
-            self._evaluation_seconds += now - self._last_time
+            self._evaluation_seconds[experiment.tally.iteration] += now - self._last_time
         elif self._has_refreshed:  # the time before the first refresh is mostly compiling
             self._training.append((steps - self._last_steps, now - self._last_time))
         self._warn_of_endless_episode()
@@ -38,17 +38,29 @@ class ProgressMeter:
 
         taken, seconds = (sum(each[column] for each in self._training) for column in (0, 1))
         speed = taken / seconds if taken else None
-        iteration, scores = experiment.tally.iteration, experiment.tally.recent_scores
-        per_evaluation = self._evaluation_seconds / max(iteration - self._first_iteration, 1)
-        evaluating = per_evaluation * (self._settings.num_iterations - iteration)
+        evaluating, scores = self._evaluation_seconds_left(), experiment.tally.recent_scores
+        left = None
+        if speed and evaluating is not None:
+            left = max(total - steps, 0) / speed + evaluating
         self._console.show_progress(
             "Evaluating" if experiment.is_evaluating else "Training",
             steps,
             total,
             steps_per_second=speed,
             recent_return=statistics.fmean(scores) if scores else None,
-            seconds_left=speed and max(total - steps, 0) / speed + evaluating,
+            seconds_left=left,
         )
+
+    def _evaluation_seconds_left(self) -> float | None:
+        """From the evaluations that have ended. None while the first is being timed."""
+        iteration = self._experiment.tally.iteration
+        if iteration == self._first_iteration:
+            return None if self._experiment.is_evaluating else 0.0
+        current = self._evaluation_seconds.get(iteration, 0.0)
+        each = (sum(self._evaluation_seconds.values()) - current) / (
+            iteration - self._first_iteration
+        )
+        return each * (self._settings.num_iterations - iteration) - min(current, each)
 
     def _warn_of_endless_episode(self) -> None:
         if not self._has_warned and (waiting := self._kept_waiting()):

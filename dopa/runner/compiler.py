@@ -101,7 +101,11 @@ def tune_process() -> None:
 @functools.cache
 def _cpu_options(threads: Threads) -> dict[str, Any] | None:
     """Another version of XLA may not know them. They affect speed and rounding only."""
-    options = {"xla_cpu_prefer_vector_width": 512, **dict(threads.value)}
+    options = dict(threads.value)
+    # Without Eigen's threads, XLA writes its own code for small matrix products. With wide vectors,
+    # LLVM then compiles some, such as 16 x 16 by 16 x 28, until the memory runs out.
+    if threads is not Threads.NEVER:
+        options["xla_cpu_prefer_vector_width"] = 512
     cpu = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
     try:
         jax.jit(lambda: None, out_shardings=cpu).lower().compile(dict(options))

@@ -21,18 +21,22 @@ from dopa.types import Tree
 _CACHE_BYTES = 2**29
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's names
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
+_WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
+_IN_ORDER = ((_LIBRARY, ""), ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"))
 
 
 class Threads(enum.Enum):
     """XLA's options on the CPU. Waking another thread takes longer than a small operation does."""
 
     # Leaves out YNNPACK's convolutions, which take two to five times as long as Eigen's.
-    FREELY = ((_LIBRARY, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"),)
-    WITHIN_OPERATIONS = (
-        (_LIBRARY, ""),
-        ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+    FREELY = (
+        (_LIBRARY, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"),
+        _WIDE_VECTORS,
     )
-    NEVER = (*WITHIN_OPERATIONS, ("xla_cpu_multi_thread_eigen", False))
+    WITHIN_OPERATIONS = (*_IN_ORDER, _WIDE_VECTORS)
+    # Without Eigen's threads, XLA writes its own code for small matrix products. With wide vectors,
+    # LLVM would compile some, such as 16 x 16 by 16 x 28, until the memory ran out.
+    NEVER = (*_IN_ORDER, ("xla_cpu_multi_thread_eigen", False))
 
 
 class Compiler:
@@ -102,10 +106,6 @@ def tune_process() -> None:
 def _cpu_options(threads: Threads) -> dict[str, Any] | None:
     """Another version of XLA may not know them. They affect speed and rounding only."""
     options = dict(threads.value)
-    # Without Eigen's threads, XLA writes its own code for small matrix products. With wide vectors,
-    # LLVM then compiles some, such as 16 x 16 by 16 x 28, until the memory runs out.
-    if threads is not Threads.NEVER:
-        options["xla_cpu_prefer_vector_width"] = 512
     cpu = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
     try:
         jax.jit(lambda: None, out_shardings=cpu).lower().compile(dict(options))

@@ -1,12 +1,14 @@
 import json
 import shutil
 import sys
+import zipfile
 
 import gin
 import numpy as np
 import pytest
 
 import dopa
+from dopa import files
 from dopa.checkpoint.policy_folder import read_policy
 from tests.support.resume_cases import PONG
 from tests.support.runs import execute, gym, read_lines, small, toy, train, train_command
@@ -34,6 +36,14 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def policy_folder(finished, tmp_path):
     return shutil.copytree(finished / "policy", tmp_path / "published")
+
+
+def test_a_policy_with_the_stray_array_of_numpy_2_1_loads(policy_folder):
+    (path,), expected = policy_folder.glob("*.npz"), dopa.load_policy(policy_folder).evaluate(2)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("allow_pickle.npy", "w") as file:
+        np.save(file, False)
+    edit(policy_folder, lambda record: record["weights"].update(sha256=files.file_checksum(path)))
+    assert dopa.load_policy(policy_folder).evaluate(2) == expected
 
 
 def edit(folder, change):

@@ -52,7 +52,7 @@ def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeC
                 "Lower the learning rate, or clip gradients or rewards."
             )
     archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, **weights)  # type: ignore[arg-type]
+    np.savez(archive, **weights)  # type: ignore[arg-type]
     digest = files.checksum(archive.getvalue())
     weights_name = f"weights-{digest[:12]}.npz"
     record = {
@@ -147,6 +147,7 @@ def _read(folder: Path, title: Path | str) -> StoredPolicy:
         raise files.DamagedFileError(f"{name} is cut short or changed (its checksum differs)")
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         weights: dict[str, Any] = dict(archive)
+    weights.pop("allow_pickle", None)  # dopa once passed that option, which NumPy 2.1 stored
     return StoredPolicy(
         title, spec_from_json(record["spec"]), OperativeConfig(**record["config"]), weights
     )

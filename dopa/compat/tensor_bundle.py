@@ -1,4 +1,7 @@
-"""Reading a TensorFlow checkpoint: an index, which is a LevelDB table, and files of raw tensors."""
+"""Reading a TensorFlow checkpoint: an index, which is a LevelDB table, and files of raw tensors.
+
+Its two libraries are imported where they are used, since training does without them.
+"""
 
 import contextlib
 import math
@@ -6,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cramjam
-import google_crc32c
 import numpy as np
 
 from dopa.files import DamagedFileError
@@ -88,7 +89,7 @@ def _naming(path: Path) -> Iterator[None]:
         raise DamagedFileError(f"{path} is missing") from None
     except OSError as error:
         raise DamagedFileError(f"{path} cannot be read ({error.strerror})") from None
-    except (ValueError, cramjam.DecompressionError) as error:
+    except ValueError as error:
         raise DamagedFileError(f"{path.name} is damaged: {error!s:.200}") from None
 
 
@@ -121,7 +122,18 @@ class _Reader:
         return self.varint(), self.varint()
 
 
+def _decompress(content: bytes) -> bytes:
+    import cramjam
+
+    try:
+        return bytes(cramjam.snappy.decompress_raw(content))
+    except cramjam.DecompressionError as error:
+        raise ValueError(error) from None
+
+
 def _masked_crc(content: bytes) -> int:
+    import google_crc32c
+
     crc = google_crc32c.value(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -133,7 +145,7 @@ def _block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]
     if _masked_crc(content + kind) != int.from_bytes(checksum, "little"):
         raise ValueError("a block's checksum differs")
     if kind == b"\1" and _Reader(content).varint() <= _MOST_INDEX_BYTES:
-        content = bytes(cramjam.snappy.decompress_raw(content))
+        content = _decompress(content)
     elif kind != b"\0":
         raise ValueError("a block is too large, or compressed in an unknown way")
     trailer = 4 * (1 + int.from_bytes(content[-4:], "little"))  # restart offsets, and their count

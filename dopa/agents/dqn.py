@@ -15,6 +15,7 @@ from dopa.agents.replay_agent import Learner, ReplayAgent
 from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
+from dopa.platforms import by_platform
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
 from dopa.replay.prioritized import PrioritizedReplayBuffer, priorities_from
 from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
@@ -182,10 +183,11 @@ class DQNAgent(ReplayAgent):
 
     def sync_target(self, learner: Learner, steps: Array) -> Learner:
         due = steps // self.target_update_period
-        # A loop of no or one turn: unlike `cond`, it copies nothing when no sync is due.
-        target_params, target_syncs = jax.lax.while_loop(
-            lambda carry: carry[1] < due,
-            lambda _: (learner.params, due),
-            (learner.target_params, learner.target_syncs),
+        before, synced = (learner.target_params, learner.target_syncs), (learner.params, due)
+        choose = functools.partial(jnp.where, learner.target_syncs < due)
+        target_params, target_syncs = by_platform(
+            # A loop of no or one turn: unlike `cond`, it copies nothing when no sync is due.
+            cpu=lambda: jax.lax.while_loop(lambda carry: carry[1] < due, lambda _: synced, before),
+            accelerator=lambda: jax.tree.map(choose, synced, before),
         )
         return learner._replace(target_params=target_params, target_syncs=target_syncs)

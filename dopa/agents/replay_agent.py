@@ -1,15 +1,18 @@
 """What all agents with replay share: store the trajectory, then take the updates that are owed."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from dopa.agents.inputs import Inputs
 from dopa.errors import DopaError
+from dopa.platforms import by_platform
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
 from dopa.sharding import split_batch
 from dopa.types import (
@@ -121,7 +124,7 @@ class ReplayAgent(abc.ABC):
 
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
         replay = self.replay.add(state.replay, trajectory)
-        first, state = state.updates, self.observe(state, trajectory)
+        first, state = self.updates_due(state.steps), self.observe(state, trajectory)
 
         def update(
             index: Array, learner: Learner, priorities: Tree
@@ -131,8 +134,9 @@ class ReplayAgent(abc.ABC):
             learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
             return learner, self.replay.set_priorities(current, batch, new).priorities, metrics
 
+        most = self._most_updates(trajectory.is_transition.size)
         learner, priorities, metrics = _repeat(
-            jax.jit(update), first, state.updates, state.learner, replay.priorities
+            jax.jit(update), first, state.updates, most, state.learner, replay.priorities
         )
         replay = replay._replace(priorities=priorities)
         return self.catch_up(state._replace(learner=learner, replay=replay)), metrics
@@ -165,6 +169,12 @@ class ReplayAgent(abc.ABC):
         learner = self.sync_target(state.learner, self._since_warmup(state.steps))
         return state._replace(learner=learner)
 
+    def _most_updates(self, steps: int) -> int:
+        """That this many steps can make due, wherever in a period they begin."""
+        before = self.min_replay_history + np.arange(self.update_period)
+        with jax.ensure_compile_time_eval():
+            return int((self.updates_due(before + steps) - self.updates_due(before)).max())
+
     def _since_warmup(self, steps: Array) -> Array:
         return (steps - self.min_replay_history).clip(0)  # a NumPy count stays on the host
 
@@ -195,14 +205,27 @@ def _keys_of_update(key: Array, index: Array) -> Array:
     return jax.random.split(jax.random.fold_in(key, index))
 
 
-def _repeat(update: Any, first: Array, end: Array, *carried: Tree) -> tuple[Tree, Tree, Metrics]:
-    """Runs updates `first` to `end - 1` in one compiled loop, and averages their metrics."""
+def _repeat(
+    update: Any, first: Array, end: Array, most: int, *carried: Tree
+) -> tuple[Tree, Tree, Metrics]:
+    """Runs updates `first` to `end - 1`, which are `most` at most, and averages their metrics."""
 
-    def body(index: Array, carry: tuple[Tree, Tree, Metrics]) -> tuple[Tree, Tree, Metrics]:
+    def body(index: Array, carry: Tree) -> Tree:
         learner, priorities, metrics = update(index, *carry[:2])
         return learner, priorities, jax.tree.map(jnp.add, carry[2], metrics)
 
-    zeros = {name: jnp.float32(0) for name in update.eval_shape(first, *carried)[2]}
-    learner, priorities, sums = jax.lax.fori_loop(first, end, body, (*carried, zeros))
+    def kept_if_due(turn: Array, carry: Tree) -> Tree:
+        choose = functools.partial(jnp.where, first + turn < end)
+        return jax.tree.map(choose, body(first + turn, carry), carry)
+
+    def all_turns(carry: Tree) -> Tree:
+        """A fixed number. Where episodes ended, the last may not be due, and change nothing."""
+        return body(first, carry) if most == 1 else jax.lax.fori_loop(0, most, kept_if_due, carry)
+
+    start = *carried, {name: jnp.float32(0) for name in update.eval_shape(first, *carried)[2]}
+    learner, priorities, sums = by_platform(
+        cpu=lambda: jax.lax.fori_loop(first, end, body, start),
+        accelerator=lambda: jax.lax.cond(first < end, all_turns, lambda carry: carry, start),
+    )
     means = {name: total / jnp.maximum(end - first, 1) for name, total in sums.items()}
     return learner, priorities, means | {"updates": end - first}

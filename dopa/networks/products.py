@@ -1,6 +1,7 @@
 """Matrix products and convolutions with the usual results, in forms that are fast on the CPU.
 
-The barriers keep XLA from folding a transpose back into the operation that reads it.
+The barriers keep XLA from folding a transpose back into the operation that reads it. Any other
+compiler than the CPU's gets the plain operation, and JAX's own gradient of it.
 """
 
 import functools
@@ -42,11 +43,16 @@ def _multiply(x: Array, kernel: Array) -> Array:
 
 
 def _multiply_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    # JAX's own rule yields the kernel's gradient transposed, and then copies all of it.
     x, kernel = inputs
-    if kernel.size + gradient.size < x.size:  # few outputs: these two are the less to transpose
-        return gradient @ kernel.T, barrier(barrier(gradient.T) @ x).T
-    return gradient @ kernel.T, barrier(x.T) @ gradient
+
+    def on_cpu() -> Array:
+        """JAX's own rule yields the kernel's gradient transposed, and then copies all of it."""
+        if kernel.size + gradient.size < x.size:  # few outputs: these two are the less to transpose
+            return barrier(barrier(gradient.T) @ x).T
+        return barrier(x.T) @ gradient
+
+    for_kernel = jax.lax.platform_dependent(cpu=on_cpu, default=lambda: x.T @ gradient)
+    return gradient @ kernel.T, for_kernel
 
 
 _multiply.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _multiply_backward)

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 
 from dopa.config.parameters import Count, configurable
 from dopa.errors import DopaError
+from dopa.platforms import by_platform
 from dopa.replay.ring import Ring
 from dopa.rl.returns import n_step_return
 from dopa.types import Array, Step, Trajectory, Tree
+
+_ATTEMPTS = 32  # at a transition, before an accelerator counts through the replay for one
 
 
 class Batch(NamedTuple):
@@ -101,25 +104,15 @@ class ReplayBuffer:
         return state._replace(ring=state.ring.write(to_rows(trajectory)))
 
     def sample(self, state: ReplayState, key: Array) -> Batch:
-        """Needs at least one stored transition."""
-        ring = state.ring
-        first = self.oldest_row(ring)
+        """Uniform over the stored transitions, of which there must be one.
 
-        def redraw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            attempt, slot, is_unusable = carry
-            offset = jax.random.randint(
-                jax.random.fold_in(key, attempt),
-                slot.shape,
-                0,
-                (ring.cursor - first) * self.num_envs,
-            )
-            drawn = ((first % ring.length) * self.num_envs + offset) % (ring.length * self.num_envs)
-            slot = jnp.where(is_unusable, drawn, slot)
-            return attempt + 1, slot, ring.rows.is_last[jnp.divmod(slot, self.num_envs)]
-
-        start = 0, jnp.zeros(self.batch_size, jnp.int32), jnp.ones(self.batch_size, bool)
-        _, slot, _ = jax.lax.while_loop(lambda carry: carry[2].any(), redraw, start)
-        return self.gather(ring, slot)
+        Each entry is the first of its random slots that starts a transition, on any platform.
+        """
+        slot = by_platform(
+            cpu=lambda: self._draw_in_turn(state.ring, key),
+            accelerator=lambda: self._draw_at_once(state.ring, key),
+        )
+        return self.gather(state.ring, slot)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
         return state
@@ -165,6 +158,40 @@ class ReplayBuffer:
             weight=jnp.ones_like(reward),
             slot=slot,
         )
+
+    def _attempt(self, ring: Ring, key: Array, attempt: Array) -> Array:
+        """A batch of slots from the rows that may be sampled. Some are episodes' last rows."""
+        first, key = self.oldest_row(ring), jax.random.fold_in(key, attempt)
+        count = (ring.cursor - first) * self.num_envs
+        offset = jax.random.randint(key, (self.batch_size,), 0, count)
+        return ((first % ring.length) * self.num_envs + offset) % (ring.length * self.num_envs)
+
+    def _is_last(self, ring: Ring, slot: Array) -> Array:
+        return ring.rows.is_last[jnp.divmod(slot, self.num_envs)]
+
+    def _draw_in_turn(self, ring: Ring, key: Array) -> Array:
+        def redraw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            attempt, slot, is_unusable = carry
+            slot = jnp.where(is_unusable, self._attempt(ring, key, attempt), slot)
+            return attempt + 1, slot, self._is_last(ring, slot)
+
+        start = 0, jnp.zeros(self.batch_size, jnp.int32), jnp.ones(self.batch_size, bool)
+        return jax.lax.while_loop(lambda carry: carry[2].any(), redraw, start)[1]
+
+    def _draw_at_once(self, ring: Ring, key: Array) -> Array:
+        """Both the attempts and the last resort are uniform, so their mixture is too."""
+        attempts = jax.vmap(lambda each: self._attempt(ring, key, each))(jnp.arange(_ATTEMPTS))
+        last_resort = self._draw_by_rank(ring, jax.random.fold_in(key, _ATTEMPTS))
+        slots = jnp.concatenate([attempts, last_resort[None]])
+        return slots[self._is_last(ring, slots).argmin(0), jnp.arange(self.batch_size)]
+
+    def _draw_by_rank(self, ring: Ring, key: Array) -> Array:
+        """Numbers all the transitions, and draws numbers."""
+        first = self.oldest_row(ring)
+        may_be_sampled = (jnp.arange(ring.length) - first) % ring.length < ring.cursor - first
+        counts = jnp.cumsum(may_be_sampled[:, None] & ~ring.rows.is_last)
+        rank = jax.random.randint(key, (self.batch_size,), 0, counts[-1])
+        return jnp.searchsorted(counts, rank, side="right", method="scan_unrolled")
 
 
 def to_rows(trajectory: Trajectory) -> Row:

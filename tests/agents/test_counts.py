@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from tests.support.runs import assembled, create_experiment, small, toy
+from tests.support.runs import assembled, create_experiment, read_lines, small, toy, train
 
 
 def rollouts(assembly, count):
@@ -56,3 +56,11 @@ def test_the_other_agents_count_steps_not_rows(agent, updates):
         rows = 84 if agent == "sac" else 22
         assert training.policy.steps == training.steps == 3 * (rows - rows // 4)
         assert training.take_metrics()["updates"] == updates
+
+
+@pytest.mark.parametrize(("period", "updates"), [(2, 30), (12, 5)])
+def test_a_changed_update_period_applies_from_the_resume_on(tmp_path, period, updates):
+    bindings = *small("dqn", toy("Counter")), "DQNAgent.min_replay_history = 12"
+    train(tmp_path, *bindings, "Runner.num_iterations = 1")
+    train(tmp_path, *bindings, f"DQNAgent.update_period = {period}", allow_config_change=True)
+    assert [line["updates"] for line in read_lines(tmp_path / "metrics.jsonl")] == [12, updates]

@@ -19,7 +19,9 @@ from dopa.networks.layers import BatchRenorm, Conv, Dense
         (Conv(5, 1, 2), nn.Conv(5, (1, 1), 2), (2, 6, 5, 2)),
     ],
 )
-def test_results_and_gradients_equal_flaxs(ours, flax, shape):
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_results_and_gradients_equal_flaxs(ours, flax, shape, form, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, **forms: forms[form](*x))
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     params = jax.jit(flax.init)(jax.random.key(0), x)
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from scipy import stats
 
 import dopa
+from dopa.platforms import for_accelerator
 from dopa.replay.buffer import ReplayBuffer
 from tests.replay.model import Stream, check_batch
 
@@ -15,7 +16,12 @@ from tests.replay.model import Stream, check_batch
     ("num_envs", "stack_size", "horizon", "rollout"),
     [(1, 1, 1, 4), (1, 4, 3, 1), (3, 4, 5, 2), (5, 2, 2, 7)],
 )
-def test_samples_match_a_plain_model_through_wrap_around(num_envs, stack_size, horizon, rollout):
+@pytest.mark.parametrize("attempts", [None, 0, 1], ids=["cpu", "by rank", "mixed"])
+def test_samples_match_a_plain_model_through_wrap_around(
+    num_envs, stack_size, horizon, rollout, attempts, monkeypatch
+):
+    """An accelerator's last resort is rare, but for so few attempts."""
+    monkeypatch.setattr("dopa.replay.buffer._ATTEMPTS", attempts)
     rows = 13
     buffer = ReplayBuffer(
         num_envs=num_envs,
@@ -30,7 +36,8 @@ def test_samples_match_a_plain_model_through_wrap_around(num_envs, stack_size, h
     for turn in range(45):
         state = add(state, stream.trajectory(rollout))
         expected = stream.transitions(rows, stack_size, horizon, 0.9)
-        batch = jax.device_get(sample(state, jax.random.key(turn)))
+        with for_accelerator(attempts is not None):
+            batch = jax.device_get(sample(state, jax.random.key(turn)))
         drawn = collections.Counter(check_batch(batch, expected).tolist())
         assert len(drawn) == 1 or stats.chisquare(list(drawn.values())).pvalue > 1e-5
 

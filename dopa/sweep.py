@@ -30,7 +30,7 @@ def main() -> None:
         "--gpus_per_run",
         type=float,
         metavar="N",
-        help="a whole number, or a share of one such as 0.25; by default 1 where there are GPUs",
+        help="a whole number, or a share of one such as 0.25; by default 1 if JAX can use one",
     )
     add_ray_flag(parser, "the runs are processes on this machine")
     flags = parser.parse_args()

@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from tests.support.resume_cases import PONG
 from tests.support.runs import ROOT, environment, execute, small, toy, train_command
 
 # Imports all of dopa and trains. Its dependencies keep POSIX, since they know that this is Linux.
@@ -40,11 +41,20 @@ runpy.run_module("dopa.train", run_name="__main__")
 """
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "record", "report", "sweep"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "record", "report", "sweep", "doctor"])
 def test_help_imports_nothing_heavy(command):
     result = execute([sys.executable, "-X", "importtime", "-m", f"dopa.{command}", "--help"])
     assert f"usage: python -m dopa.{command}" in result.stdout
     assert not re.search(r"\| +(jax|numpy|gymnasium)$", result.stdout, re.MULTILINE)
+
+
+def test_training_imports_nothing_for_video_plots_reports_or_dopamines_files(tmp_path):
+    launcher = "-X", "importtime", "-m", "dopa.train"
+    result = execute(train_command(tmp_path, *small("dqn", PONG), launcher=launcher))
+    assert "Finished" in result.stdout and (tmp_path / "curve.png").exists()
+    imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)", result.stdout))
+    others = {"av", "cramjam", "google_crc32c", "matplotlib", "pandas", "PIL", "pygame", "ray"}
+    assert "orbax" in imported and not imported & others
 
 
 def test_a_mistake_prints_a_few_lines_and_leaves_nothing(tmp_path):

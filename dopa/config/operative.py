@@ -23,6 +23,7 @@ _UPKEEP = (
     "restore_environments",
     "device",
     "num_devices",
+    "deterministic",
     "replay_memory",
     "num_workers",
     "worker_timeout_seconds",

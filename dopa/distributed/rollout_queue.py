@@ -61,16 +61,19 @@ class RolloutJoiner:
             steps = jax.tree.map(lambda *parts: np.concatenate(parts), first, steps)
         whole = sent._replace(steps=steps, memory=sent.memory._replace(frames=frames))
         if frames is not None:
-            stacked = jax.tree.map(lambda x: x[:-1][-self._inputs.stack_size :], steps)
-            with jax.default_device(jax.devices("cpu")[0]):
-                frames = jax.device_get(_push_all(self._inputs, frames, stacked))
+            rows = jax.tree.map(lambda x: x[:-1][-self._inputs.stack_size :], steps)
+            frames = jax.tree.map(functools.partial(_push, rows.is_first), frames, rows.observation)
         self._ending = jax.tree.map(lambda x: x[-1:].copy(), steps), frames
         return whole
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _push_all(inputs: Inputs, frames: Tree, rows: Step) -> Tree:
-    return jax.lax.scan(inputs.stack, frames, rows)[0]
+def _push(is_first: np.ndarray, stack: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """What `Inputs.stack` makes of these frames, in NumPy: the learner's device has other work."""
+    kept = np.moveaxis(stack, -1, 0)[len(frames) :]
+    stack = np.stack([*kept, *frames], -1)
+    for row, lane in np.argwhere(is_first):
+        stack[lane, ..., : len(kept) + row] = 0
+    return stack
 
 
 class QueueTraining(ActorTraining):

@@ -33,7 +33,7 @@ class Shard:
         self._replay, self._updates = replay, updates
         self._compiler = compiler = Compiler(jax.devices()[:1])
         init = compiler.jit(lambda: replay.init(example, cursor))
-        check_state_fits(init.eval_shape(), compiler.devices[0])
+        check_state_fits(init.eval_shape(), compiler.devices)
         self._state: ReplayState = init()
         self._endings: dict[int, tuple[tuple[int, int], Row]] = {}  # by actor
         self._add = compiler.jit(replay.add, Threads.NEVER, donate_argnums=0)

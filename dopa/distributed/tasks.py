@@ -21,6 +21,12 @@ def has_room(cluster: Cluster, cpus: float, gpus: float) -> bool:
     return any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes)
 
 
+def ask(cluster: Cluster, question: Callable[[], str | None], gpus: float) -> str | None:
+    """Its answer on a node with that many GPUs, once they are free."""
+    task = cluster.ray.remote(num_cpus=0, num_gpus=gpus, max_calls=1)(_answer)
+    return cluster.ray.get(task.remote(question))
+
+
 def run(
     cluster: Cluster,
     calls: Sequence[Callable[[], str | None]],
@@ -50,6 +56,13 @@ def run(
                 ray.cancel(answer, recursive=False)
             if running:
                 ray.wait(list(running), num_returns=len(running), timeout=_STOPPING_SECONDS)
+
+
+def _answer(question: Callable[[], str | None]) -> str | None:
+    try:
+        return question()
+    except DopaError as error:
+        return error.message
 
 
 def _call(luggage: Luggage, proof: Path, call: bytes) -> str | None:

@@ -29,6 +29,8 @@ class SelfPlay:
         epsilon: How often it moves at random after those.
     """
 
+    needs_local_environments = True  # its opponents cannot be sent to a worker
+
     def __init__(
         self,
         spec: EnvSpec,

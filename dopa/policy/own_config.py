@@ -6,7 +6,6 @@ from typing import Any
 
 import gin
 import gymnasium
-import jax
 from gymnasium.vector import VectorEnv
 
 import dopa.registry  # noqa: F401
@@ -18,6 +17,7 @@ from dopa.envs.text import MAX_WORDS, with_text_as_words
 from dopa.errors import DopaError
 from dopa.networks.precision import ComputeDtype
 from dopa.runner.compiler import Compiler, Threads
+from dopa.runner.devices import default_devices
 from dopa.runner.fused.environment import as_gym_environment
 
 _GAME = Key("eval", "dopa.create_atari_environment", "game_name")
@@ -33,7 +33,9 @@ class OwnConfig:
         self.max_words = check("Runner.max_words", max_words, Count)
         dtype = self.runner_setting("compute_dtype") or "float32"
         self.compiler = Compiler(
-            jax.devices()[:1], check("Runner.compute_dtype", dtype, ComputeDtype)
+            default_devices()[:1],
+            check("Runner.compute_dtype", dtype, ComputeDtype),
+            deterministic=bool(self.runner_setting("deterministic")),
         )
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from dopa.config.bindings import Bindings, Key
 from dopa.envs.batch import EnvBatch, LaneRules, check_same_spaces, check_separate
-from dopa.envs.interface import is_functional
+from dopa.envs.interface import check_environment, is_functional
 from dopa.envs.seeds import seed_global_generators
 from dopa.envs.vector import VectorBatch
 from dopa.envs.worker_batch import WorkerBatch
@@ -47,6 +47,7 @@ class Assembly:
             )
         self._settings, self._bindings = settings, bindings
         self._notices: set[str] = set()
+        self.num_workers = 0
         self.envs = cleanup.enter_context(contextlib.closing(self._create_envs("train")))
         self.eval_envs = None
         if settings.evaluation_steps:
@@ -81,15 +82,8 @@ class Assembly:
         settings, create = self._settings, self._settings.create_environment_fn
         assert create is not None
         rules = settings.lane_rules(phase)
-        if settings.num_workers:
-            return WorkerBatch(
-                self._bindings,
-                CREATOR,
-                settings.num_envs,
-                rules,
-                num_workers=settings.num_workers,
-                timeout=settings.worker_timeout_seconds,
-            )
+        if settings.num_workers not in (0, "auto"):
+            return self._start_workers(settings.num_workers, rules)
         env = rules.create(create, 0)
         if isinstance(env, VectorEnv):
             return self._adopt(env, rules)
@@ -101,7 +95,21 @@ class Assembly:
                 f"The wrapper {wrapper} cannot be compiled, so this JAX environment steps in "
                 "Python, which is far slower. Move its work into the FuncEnv."
             )
+        elif settings.num_workers == "auto" and (count := settings.automatic_workers):
+            check_environment(env).close()  # it has shown its kind
+            return self._start_workers(count, rules)
         return EnvBatch(create, settings.num_envs, rules, first=env)
+
+    def _start_workers(self, count: Any, rules: LaneRules) -> WorkerBatch:
+        self.num_workers, settings = count, self._settings
+        return WorkerBatch(
+            self._bindings,
+            CREATOR,
+            settings.num_envs,
+            rules,
+            num_workers=count,
+            timeout=settings.worker_timeout_seconds,
+        )
 
     def _adopt(self, env: VectorEnv, rules: LaneRules) -> VectorBatch:
         for name in "reset_ahead", "curriculum":

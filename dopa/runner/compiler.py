@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa import sharding
-from dopa.downloads import cache_folder
+from dopa import platforms, sharding
 from dopa.networks.precision import ComputeDtype, computing_in
+from dopa.runner import compilation_cache
 from dopa.types import Tree
 
-_CACHE_BYTES = 2**29
+# Kernels that other runs chose by their speed need not be deterministic, so none is looked up.
+_DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_per_fusion_autotune_cache_dir": ""}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's names
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
 _WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
@@ -42,8 +43,12 @@ class Threads(enum.Enum):
 class Compiler:
     """Every device holds all of the state; agents split their batches among them."""
 
-    def __init__(self, devices: Sequence[Any], dtype: ComputeDtype = "float32") -> None:
+    def __init__(
+        self, devices: Sequence[Any], dtype: ComputeDtype = "float32", deterministic: bool = False
+    ) -> None:
         self.devices, self._dtype = devices, dtype
+        self.is_accelerator = platforms.is_accelerator(devices[0])
+        self._options = _DETERMINISTIC if deterministic and self.is_accelerator else {}
         self._mesh = jax.sharding.Mesh(devices, sharding.AXIS) if len(devices) > 1 else None
         self._sharding: Any = jax.sharding.make_single_device_sharding(devices[0])
         if self._mesh:
@@ -57,11 +62,12 @@ class Compiler:
             with self.tracing():
                 return function(*arguments)
 
+        options = self._options | _cpu_options(self.devices[0], threads)
         return jax.jit(
             traced,
             in_shardings=self._sharding,
             out_shardings=self._sharding,
-            compiler_options=_cpu_options(threads) if self.devices[0].platform == "cpu" else None,
+            compiler_options=options or None,
             **settings,
         )
 
@@ -74,6 +80,7 @@ class Compiler:
     def tracing(self) -> Iterator[None]:
         with contextlib.ExitStack() as contexts:
             contexts.enter_context(computing_in(self._dtype))
+            contexts.enter_context(platforms.for_accelerator(self.is_accelerator))
             if self._mesh:
                 contexts.enter_context(jax.sharding.use_abstract_mesh(self._mesh.abstract_mesh))
             yield
@@ -82,17 +89,7 @@ class Compiler:
 @functools.cache
 def tune_process() -> None:
     """Settings that hold for the whole process. None of them changes a result."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        try:
-            (folder := cache_folder() / "compiled").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            warnings.warn(
-                f"Every start will compile anew: {error}. Set DOPA_CACHE_DIR.", stacklevel=1
-            )
-        else:
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    compilation_cache.prepare()
     # Every row waits for its action, so handing the work to another thread only adds a delay.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if platform.libc_ver()[0] == "glibc":
@@ -103,13 +100,14 @@ def tune_process() -> None:
 
 
 @functools.cache
-def _cpu_options(threads: Threads) -> dict[str, Any] | None:
+def _cpu_options(device: Any, threads: Threads) -> dict[str, Any]:
     """Another version of XLA may not know them. They affect speed and rounding only."""
-    options = dict(threads.value)
-    cpu = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
+    if device.platform != "cpu":
+        return {}
+    options, cpu = dict(threads.value), jax.sharding.make_single_device_sharding(device)
     try:
         jax.jit(lambda: None, out_shardings=cpu).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError as error:
         warnings.warn(f"This JAX runs dopa more slowly on the CPU: {error}", stacklevel=1)
-        return None
+        return {}
     return options

@@ -81,11 +81,6 @@ class HostReplay:
         return state._replace(learner=learner), totals, priorities
 
 
-def host_compiler() -> Compiler:
-    """The last CPU device is another than the first only where tests force several."""
-    return Compiler(jax.devices("cpu")[-1:])
-
-
 def init_without_replay(program: Program) -> Any:
     """Like `program.init`, but the compiler drops the replay before it is allocated."""
     return program.compiler.jit(lambda *x: with_replay(program.initial_state(*x), None))

@@ -4,11 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dopa.envs.batch import Environments
+from dopa.envs.vector import VectorBatch
+from dopa.errors import DopaError
+from dopa.platforms import cpu_devices
 from dopa.runner.compiler import Compiler, Threads
 from dopa.runner.curriculum import Course
+from dopa.runner.devices import hidden_cpu, require_cpu
 from dopa.runner.evaluation import Evaluation, evaluation_act
 from dopa.runner.experiment import Experiment
-from dopa.runner.host_replay import HostReplay, host_compiler
+from dopa.runner.host_replay import HostReplay
+from dopa.runner.idle_device import IdleWatch, advice_for
 from dopa.runner.initial_policy import read_initial_policy
 from dopa.runner.memory import ReplayTooLargeError, check_state_fits
 from dopa.runner.overlap import OverlappedTraining
@@ -36,6 +41,8 @@ class RowLoop:
         self._can_move_replay = isinstance(agent, LearnsFromReplay) and agent.learns_in_parts
         if settings.replay_memory == "host" and not self._can_move_replay:
             settings.refuse("replay_memory", unless="the agent has a replay and dopa's own `learn`")
+        if settings.replay_memory == "host":
+            require_cpu("Runner.replay_memory = 'host'")
         self._evaluation_act = compiler.jit(evaluation_act(agent), Threads.WITHIN_OPERATIONS)
         self._course = settings.curriculum and Course(
             settings, self.program, self._evaluation_act, envs
@@ -60,22 +67,29 @@ class RowLoop:
     ) -> Training:
         settings, learner = self._settings, self._place_replay(notice)
         create = OverlappedTraining if settings.overlap_updates else Training
-        return create(
-            self.program, learner, self._envs, settings.seed, start_from, profiler, self._course
-        )
+        watch, advice = None, advice_for(settings)
+        if advice and self.program.compiler.is_accelerator and type(self._envs) is not VectorBatch:
+            watch = IdleWatch(settings.num_envs, advice, notice)
+        parts = self._envs, settings.seed, start_from, profiler, self._course, watch
+        return create(self.program, learner, *parts)
 
     def _place_replay(self, notice: Callable[[str], None]) -> Program | HostReplay:
         wanted, shapes = self._settings.replay_memory, self.program.state_shapes
-        device, host = self.program.compiler.devices[0], host_compiler()
+        devices = self.program.compiler.devices
         if wanted != "host":
             try:
-                check_state_fits(shapes, device)
+                check_state_fits(shapes, devices)
                 return self.program
             except ReplayTooLargeError as error:
-                if wanted == "device" or not self._can_move_replay or [device] == host.devices:
+                if wanted == "device" or not self._can_move_replay or devices == cpu_devices():
                     raise
+                if not cpu_devices():
+                    raise DopaError(
+                        f"{error.message} Keeping it in the host's memory needs {hidden_cpu()}"
+                    ) from None
                 shortage = error.shortage
-        check_state_fits(shapes, host.devices[0])
+        host = Compiler(cpu_devices()[-1:])  # there are several only where tests force them
+        check_state_fits(shapes, host.devices)
         if wanted == "auto":
             notice(f"{shortage} It stays in the host's memory, which is slower.")
         agent: Any = self._agent

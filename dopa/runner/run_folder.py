@@ -2,23 +2,19 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
-import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-import dopa
-from dopa import files
+from dopa import files, installation
 from dopa.config.operative import OperativeConfig, may_change_on_resume
 from dopa.errors import DopaError
 
 FORMAT, VERSION = files.RUN_FORMAT
 _RESULTS = "episodes.jsonl", "metrics.jsonl", "policy", "policies"
 _OWN_NAMES = *_RESULTS, "checkpoints", "config.gin", "curve.png", "run.json", "tensorboard"
-_PACKAGES = "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py"
 
 
 class RunFolder:
@@ -70,12 +66,11 @@ class RunFolder:
         return OperativeConfig(**record["config"])
 
     def describe_run(self, facts: dict[str, Any], config: OperativeConfig, gin_text: str) -> None:
-        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         record = {
             "format": FORMAT,
             "version": VERSION,
             **facts,
-            "versions": {"dopa": dopa.__version__, "python": platform.python_version(), **versions},
+            "versions": installation.versions(),
             "config": dataclasses.asdict(config),
         }
         files.write_atomically(self.path / "run.json", files.to_json(record))

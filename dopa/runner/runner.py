@@ -81,10 +81,14 @@ class Runner:
                 settings.device, settings.num_devices, self._console.notice
             )
             self._console.say(f"Device: {devices.describe(self._devices)}")
+            if self._devices[0].platform == "gpu" and not settings.deterministic:
+                self._console.say("To repeat a run bit for bit, bind Runner.deterministic = True.")
             cleanup.enter_context(jax.default_device(self._devices[0]))
             cleanup.enter_context(self._bindings.active())
-            compiler = Compiler(self._devices, settings.compute_dtype)
+            compiler = Compiler(self._devices, settings.compute_dtype, settings.deterministic)
             assembly = Assembly(settings, self._bindings, compiler, cleanup, self._ray_address)
+            if settings.num_workers == "auto":
+                self._console.say(f"Workers: {assembly.num_workers}")
             config = OperativeConfig.of(self._bindings)
             for notice in *self._bindings.notices, *assembly.notices:
                 self._console.notice(notice)
@@ -194,6 +198,8 @@ class Runner:
             "agent": assembly.agent_name,
             "environment": envs.name,
             "device": devices.describe(self._devices),
+            "deterministic": settings.deterministic,
+            "num_workers": assembly.num_workers,
             "protocol": {name: getattr(settings, name) for name in _PROTOCOL} | envs.protocol,
             "curriculum": curriculum and getattr(curriculum, "__name__", "unnamed"),
             "evaluation_protocol": eval_envs.protocol if eval_envs else {},

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
+from dopa import cores
 from dopa.config.parameters import Count, Natural, NonNegative, Positive, Seed, configurable
 from dopa.envs.batch import LaneRules
 from dopa.envs.text import MAX_WORDS
@@ -23,7 +24,8 @@ class RunnerSettings:
         create_environment_fn: Any callable that returns a new `gymnasium.Env`, `VectorEnv` or
             `FuncEnv`. Evaluation calls it in the gin scope `eval`.
         num_seeds: With a JAX environment, trains this many seeds from `seed` on, all at once.
-        num_workers: Processes that share the environments. With 0 they step in this one.
+        num_workers: Processes that share the environments. With 0 they step in this one; 'auto'
+            spreads them over the cores, in any run that can have workers.
         num_actors: Processes on Ray that each play `num_envs` environments, while this one learns.
         cpus_per_actor: What each asks a cluster for.
         worker_timeout_seconds: How long a worker or an actor may take over one row.
@@ -39,6 +41,7 @@ class RunnerSettings:
         max_words: The room for each text in an observation, in words and punctuation marks.
         device: 'auto' takes an accelerator if JAX sees one; 'gpu' refuses to run without.
         num_devices: How many devices share each update's batch.
+        deterministic: A GPU uses only kernels that repeat bit for bit, which can be slower.
         compute_dtype: Of the factors in matrix products and convolutions.
         replay_memory: 'auto' keeps the replay on the device if it fits, and otherwise on the host.
         overlap_updates: The environments go on during an update, with the policy from before it.
@@ -52,7 +55,7 @@ class RunnerSettings:
     seed: Seed = 0
     num_seeds: Count = 1
     num_envs: Count = 1
-    num_workers: Natural = 0
+    num_workers: Natural | Literal["auto"] = 0
     num_actors: Natural = 0
     cpus_per_actor: NonNegative = 1.0
     worker_timeout_seconds: Positive = 120.0
@@ -69,6 +72,7 @@ class RunnerSettings:
     max_words: Count = MAX_WORDS
     device: Literal["auto", "cpu", "gpu"] = "auto"
     num_devices: Count = 1
+    deterministic: bool = False
     compute_dtype: ComputeDtype = "float32"
     replay_memory: Literal["auto", "device", "host"] = "auto"
     overlap_updates: bool = False
@@ -83,7 +87,7 @@ class RunnerSettings:
             )
         for name in _WITHOUT_ACTORS if self.num_actors else ():
             self.refuse(name, unless="Runner.num_actors is 0")
-        if self.num_workers > self.num_envs:
+        if self.num_workers != "auto" and self.num_workers > self.num_envs:
             raise DopaError(
                 f"Runner.num_workers = {self.num_workers} is more than Runner.num_envs = "
                 f"{self.num_envs}, which they share. Lower the first or raise the second."
@@ -93,7 +97,7 @@ class RunnerSettings:
 
     def refuse(self, name: str, unless: str) -> None:
         """For a setting that this run could only ignore."""
-        if getattr(self, name) != getattr(RunnerSettings, name):
+        if getattr(self, name) not in (getattr(RunnerSettings, name), "auto"):
             raise DopaError(f"Runner.{name} applies only where {unless}. Leave it unbound.")
 
     def lane_rules(self, phase: str) -> LaneRules:
@@ -106,6 +110,13 @@ class RunnerSettings:
             self.reset_ahead,
             seeds_globals=True,
         )
+
+    @property
+    def automatic_workers(self) -> int:
+        """What `num_workers = 'auto'` gives environments that step in Python, each by itself."""
+        if self.num_actors or getattr(self.curriculum, "needs_local_environments", False):
+            return 0
+        return cores.workers_for(self.num_envs)
 
     @property
     def seeds(self) -> range:

@@ -1,5 +1,6 @@
 """Training, one row at a time: act, step the environments, and learn after each rollout."""
 
+import time
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from dopa.envs.lane import Episode
 from dopa.envs.observations import stack
 from dopa.errors import DopaError
 from dopa.runner.curriculum import Course
+from dopa.runner.idle_device import IdleWatch
 from dopa.runner.keys import Stream, ticket
 from dopa.runner.profiler import Profiler
 from dopa.runner.program import Program, TrainState, moving_lanes
@@ -33,7 +35,9 @@ class Training:
         start_from: Policy | None,
         profiler: Profiler,
         course: Course | None,
+        idle_watch: IdleWatch | None,
     ) -> None:
+        self._idle_watch = idle_watch
         self._program, self._envs, self._seed, self._course = program, envs, seed, course
         self._act = profiler.timed("acting", program.act)
         self._advance_envs = profiler.timed("environment", envs.advance)
@@ -76,7 +80,7 @@ class Training:
 
     def advance(self) -> list[tuple[int, Episode]]:
         """Takes one row in every environment. Returns the episodes that ended, with their steps."""
-        length = self._program.agent.rollout_length
+        length, started = self._program.agent.rollout_length, time.perf_counter()
         row = self._rollouts * length + len(self._actions)
         action, self._memory, self._extras = self._act(
             self._acting_policy,
@@ -89,6 +93,7 @@ class Training:
         if self._program.has_population:
             moving = moving_lanes(self._rows[-1].is_last, len(self._actions)).nonzero()[0].tolist()
         self._actions.append(np.array(action))
+        acted = time.perf_counter()
         self._after_acting()
         try:
             ended = self._advance_envs(self._actions[-1], moving)
@@ -98,10 +103,18 @@ class Training:
                 f"{error.message} Lower the learning rate, or clip gradients."
             ) from None
         self._rows.append(self._envs.rows())
+        stepped = time.perf_counter()
         if ended and self._course:
             self._course.count(ended)
         if len(self._actions) == length:
             self._end_rollout()
+        if self._idle_watch:
+            self._idle_watch.count(
+                acting=acted - started,
+                stepping=stepped - acted,
+                learning=time.perf_counter() - stepped,
+                updates=lambda: int(self.totals.updates),
+            )
         return [(self.steps, episode) for episode in ended.values()]
 
     def longest_awaited_episode(self) -> int:

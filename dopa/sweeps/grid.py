@@ -12,6 +12,7 @@ from dopa.config.bindings import Bindings, import_named_module
 from dopa.envs.atari_names import find_rom
 from dopa.errors import DopaError
 from dopa.runner.assembly import CREATOR
+from dopa.runner.settings import RunnerSettings
 from dopa.sweeps.job import Job
 
 _GAME_SETTINGS = {
@@ -53,7 +54,7 @@ def plan(
             registry.install(config)
             dopa.Runner(base_dir)
             _import_environment_modules(config)
-        jobs.append(Job(name, base_dir / name, config))
+        jobs.append(Job(name, base_dir / name, config, RunnerSettings().device))
     return jobs
 
 

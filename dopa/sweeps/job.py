@@ -10,6 +10,7 @@ from pathlib import Path
 from dopa import files
 from dopa.config.statements import Binding, Statement
 from dopa.errors import DopaError
+from dopa.gpus import MEMORY_FRACTION_NAMES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Job:
     name: str
     folder: Path
     config: list[Statement]
+    device: str  # its Runner.device
 
     @property
     def log(self) -> Path:
@@ -33,8 +35,8 @@ class Job:
         """Returns what went wrong, if anything did."""
         if not gpus:
             os.environ["JAX_PLATFORMS"] = "cpu"
-        elif gpus < 1:
-            os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{0.75 * gpus:.3f}")
+        elif gpus < 1 and not any(map(os.environ.get, MEMORY_FRACTION_NAMES)):
+            os.environ[MEMORY_FRACTION_NAMES[0]] = f"{0.75 * gpus:.3f}"
         try:
             self._write_output_to_log()
             self._train()

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from dopa import gpus
+from dopa import cores, gpus
 from dopa.errors import DopaError
 from dopa.sweeps.job import Job
 
@@ -20,13 +20,11 @@ Slot = tuple[list[int], list[str]]  # cores and GPUs
 
 
 def find_slots(cpus_per_run: int, gpus_per_run: float) -> list[Slot]:
-    process = psutil.Process()
-    has_affinity = hasattr(process, "cpu_affinity")
-    cores = process.cpu_affinity() if has_affinity else list(range(os.cpu_count() or 1))
-    core_sets = _share(cores, cpus_per_run, "--cpus_per_run")
+    core_sets = _share(cores.allowed(), cpus_per_run, "--cpus_per_run")
     if not gpus_per_run:
         return [(each, []) for each in core_sets]
-    gpu_sets = _share(gpus.visible(), math.ceil(gpus_per_run), "--gpus_per_run")
+    cards = gpus.visible() or ["0"]  # any other kind of accelerator counts as one
+    gpu_sets = _share(cards, math.ceil(gpus_per_run), "--gpus_per_run")
     return list(zip(core_sets, gpu_sets * max(int(1 / gpus_per_run), 1), strict=False))
 
 

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import signal
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
-from dopa import gpus
+from dopa import installation
+from dopa.diagnosis.sight import why_no_accelerator
 from dopa.distributed import tasks
 from dopa.distributed.cluster import connected
 from dopa.errors import DopaError
@@ -43,7 +44,9 @@ def run_all(
 
 
 def _here(base_dir: Path, jobs: list[Job], cpus: int, gpus_per_run: float | None) -> Endings:
-    gpus_per_run = min(len(gpus.visible()), 1) if gpus_per_run is None else gpus_per_run
+    gpus_per_run = _settle_gpus(
+        gpus_per_run, jobs, bool(installation.accelerator()), why_no_accelerator
+    )
     slots = local.find_slots(cpus, gpus_per_run)
     _begin(base_dir, f"{min(len(slots), len(jobs))} at a time", cpus, gpus_per_run)
     yield from local.run(jobs, slots, gpus_per_run)
@@ -53,8 +56,10 @@ def _on_cluster(
     address: str, base_dir: Path, jobs: list[Job], cpus: int, gpus_per_run: float | None
 ) -> Endings:
     with connected(address) as cluster:
-        if gpus_per_run is None:
-            gpus_per_run = int(tasks.has_room(cluster, 0, 1))
+        if tasks.has_room(cluster, 0, 1):
+            ask_a_node = functools.partial(tasks.ask, cluster, why_no_accelerator, gpus=1)
+            gpus_per_run = _settle_gpus(gpus_per_run, jobs, True, ask_a_node)
+        gpus_per_run = gpus_per_run or 0
         _begin(base_dir, f"on {len(cluster.live_nodes())} node(s)", cpus, gpus_per_run)
         if not tasks.has_room(cluster, cpus, gpus_per_run):  # but a cluster may grow
             Console().notice(
@@ -65,6 +70,21 @@ def _on_cluster(
         endings = tasks.run(cluster, calls, base_dir, cpus, gpus_per_run)
         with contextlib.closing(endings):
             yield from ((jobs[index], problem) for index, problem in endings)
+
+
+def _settle_gpus(
+    asked: float | None, jobs: list[Job], has_card: bool, find_problem: Callable[[], str | None]
+) -> float:
+    """A card that JAX cannot use would only limit how many runs go at once."""
+    if asked == 0 or (asked is None and all(job.device == "cpu" for job in jobs)):
+        return 0
+    if not (problem := find_problem()):
+        return asked or 1
+    if asked:
+        raise DopaError(f"--gpus_per_run is {asked:g}, but {problem}")
+    if has_card:
+        Console().notice(f"The runs are on the CPU, since {problem}")
+    return 0
 
 
 def _begin(base_dir: Path, where: str, cpus: int, gpus_per_run: float) -> None:

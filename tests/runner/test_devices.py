@@ -142,7 +142,7 @@ def test_a_replay_that_does_not_fit_moves_to_the_host_and_changes_nothing(
     bindings += ["Runner.reward_transforms = [@NormalizeRewards]"]
     on_device, on_host = train(tmp_path / "device", *bindings), tmp_path / "host"
     room = dict.fromkeys(jax.devices(), (10**9, "memory"))
-    monkeypatch.setattr(memory, "_free_bytes", (room | {jax.devices()[0]: (9000, "the GPU")}).get)
+    monkeypatch.setattr(memory, "free_bytes", (room | {jax.devices()[0]: (9000, "the GPU")}).get)
     with pytest.raises(dopa.DopaError, match="of the GPU is free"):
         train(on_host, *bindings, "Runner.replay_memory = 'device'")
 

@@ -1,11 +1,9 @@
 import re
-import stat
 
-import jax
 import pytest
 
 import dopa
-from dopa.runner import devices, memory
+from dopa.runner import memory
 from tests.support.environments import Counter
 from tests.support.runs import at_step, contents, small, toy, train, train_until
 from tests.support.tiers import tiered
@@ -62,20 +60,6 @@ def test_a_containers_limit_counts(tmp_path, membership, folder, limit_file, usa
     (tmp_path / folder / limit_file).write_text("1000\n")
     (tmp_path / folder / "memory.stat").write_text(usage)
     assert memory.free_container_bytes(tmp_path, tmp_path / "cgroup") == 900
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="JAX sees an accelerator here")
-def test_a_gpu_that_jax_cannot_see(tmp_path, monkeypatch):
-    program = tmp_path / "nvidia-smi"
-    program.write_text("#!/bin/sh\necho 'GPU 0: NVIDIA Example (UUID: GPU-0)'\n")
-    program.chmod(stat.S_IRWXU)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    notices, advice = [], r"(?s)cannot see.*NVIDIA Example.*pip install -U \"jax\[cuda12\]\""
-    assert devices.choose("auto", 1, notices.append)[0].platform == "cpu"
-    assert devices.choose("cpu", 1, notices.append)[0].platform == "cpu"
-    assert len(notices) == 1 and re.search(advice, notices[0])
-    with pytest.raises(dopa.DopaError, match=advice):
-        train(tmp_path / "run", *small(), "Runner.device = 'gpu'")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import dopa.registry
 from dopa.config import names
 from dopa.policy.loaded import LoadedPolicy
 
-COMMANDS = "train", "evaluate", "record", "report", "sweep"
+COMMANDS = "train", "evaluate", "record", "report", "sweep", "doctor"
 
 
 def python_names():

@@ -18,15 +18,20 @@ from tests.support.runs import environment
 
 
 class Cluster:
-    """Each of `cpus` is a node. They know nothing of the tests' folders."""
+    """Each of `cpus` is a node that claims `gpus`. They know nothing of the tests' folders."""
 
-    def __init__(self, server, *cpus):
+    def __init__(self, server, *cpus, gpus=0):
         self._scratch = tempfile.TemporaryDirectory()  # short, for the names of its sockets
         self.variables = {"RAY_AUTH_TOKEN": secrets.token_hex(), "RAY_TMPDIR": self._scratch.name}
         variables = os.environ | private_variables() | self.variables
         variables |= {"RAY_USAGE_STATS_REPORT_URL": server.address, "PYTHONPATH": ""}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__.replace("ray_cluster", "ray_nodes"), *map(str, cpus)],
+            [
+                sys.executable,
+                "-P",
+                __file__.replace("ray_cluster", "ray_nodes"),
+                *map(str, [gpus, *cpus]),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -15,10 +15,11 @@ if __name__ == "__main__":
         "health_check_failure_threshold": 4,
     }
     cluster, nodes = Cluster(), []
-    for cpus in sys.argv[1:]:
+    gpus, *cpus_of_nodes = map(int, sys.argv[1:])
+    for cpus in cpus_of_nodes:
         head = {"include_dashboard": False, "no_monitor": True, "_system_config": quick_verdicts}
-        own = {"num_cpus": int(cpus), "node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
-        nodes.append(cluster.add_node(**own, **({} if nodes else head)))
+        own = {"num_cpus": cpus, "node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+        nodes.append(cluster.add_node(num_gpus=gpus, **own, **({} if nodes else head)))
     print(json.dumps([cluster.address, *(node.node_id for node in nodes)]), flush=True)
     for _ in sys.stdin:
         node = nodes.pop()

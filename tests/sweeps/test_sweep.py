@@ -1,11 +1,16 @@
 import os
 import signal
 import sys
+from unittest import mock
 
 import pytest
+from jaxlib import xla_client
 
 import dopa
-from dopa.sweeps import grid, local
+from dopa.sweeps import grid, local, running
+from dopa.sweeps.job import Job
+from tests.support import stand_in
+from tests.support.cards import pretend_cards
 from tests.support.ray_cluster import Cluster, Watched, is_alive, wait_until
 from tests.support.runs import contents, execute, gym, read_lines, small, toy
 
@@ -71,6 +76,49 @@ def test_cores_and_gpus_are_shared_out(monkeypatch):
     assert [gpus for _, gpus in local.find_slots(1, 0.5)] == [["4"], ["7"], ["4"], ["7"]]
     with pytest.raises(dopa.DopaError, match="--gpus_per_run asks for 3, but this machine has 2"):
         local.find_slots(1, 3)
+
+
+def test_a_card_that_jax_cannot_use_holds_no_run_back(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(pretend_cards(tmp_path / "programs")), prepend=os.pathsep)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    given = []
+    monkeypatch.setattr(local, "run", lambda _, *slots_and_gpus: [given.append(slots_and_gpus)][:0])
+    jobs = plan(tmp_path, seeds=[0, 1])
+    list(running._here(tmp_path, jobs, 1, None))
+    assert given == [([([core], []) for core in sorted(os.sched_getaffinity(0))], 0)]
+    assert "The runs are on the CPU, since JAX cannot see" in capsys.readouterr().out
+    with pytest.raises(dopa.DopaError, match=r"--gpus_per_run is 0\.5, but JAX cannot see"):
+        list(running._here(tmp_path, jobs, 1, 0.5))
+
+    for name, value in stand_in.variables(stand_in.CPU_HIDDEN).items():
+        monkeypatch.setenv(name, value)
+    list(running._here(tmp_path, jobs, 1, None))
+    assert [cards for _, cards in given[1][0]] == [["0"]] and given[1][1] == 1
+    on_the_cpu = plan(tmp_path, seeds=[0, 1], bindings=["Runner.device = 'cpu'"])
+    list(running._here(tmp_path, on_the_cpu, 1, None))
+    assert given[2] == given[0]
+
+
+@pytest.mark.parametrize(
+    "users_own", [{}, {"XLA_CLIENT_MEM_FRACTION": ".1"}, {"XLA_PYTHON_CLIENT_MEM_FRACTION": ".1"}]
+)
+def test_a_share_of_a_card_is_set_in_a_way_that_jax_accepts(tmp_path, monkeypatch, users_own):
+    for name in "_train", "_write_output_to_log":
+        monkeypatch.setattr(Job, name, lambda _: None)
+    with mock.patch.dict(os.environ, users_own):
+        assert Job("job", tmp_path, [], "auto").run(gpus=0.5) is None
+        options = xla_client.generate_pjrt_gpu_plugin_options()
+        assert users_own or "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ
+    assert options["memory_fraction"] == (0.1 if users_own else 0.375)
+
+
+@pytest.mark.exhaustive
+def test_a_clusters_card_that_jax_cannot_use_holds_no_run_back(tmp_path, server):
+    with Cluster(server, 1, gpus=1) as cluster:
+        command = sweep(tmp_path, "--seeds=0", f"--ray_address={cluster.address}", bindings=small())
+        result = execute(command, **cluster.variables)
+    assert result.returncode == 0, result.stdout
+    assert "The runs are on the CPU" in result.stdout and "and 0 GPU(s)" in result.stdout
 
 
 def test_a_failed_run_stops_no_other_and_is_all_that_runs_again(tmp_path):

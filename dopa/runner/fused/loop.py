@@ -48,7 +48,7 @@ class FusedLoop:
     ) -> list[Experiment]:
         """Allocates every seed's state."""
         settings, program = self._settings, self.program
-        check_state_fits(program.state_shapes, program.compiler.devices[0], settings.num_seeds)
+        check_state_fits(program.state_shapes, program.compiler.devices, settings.num_seeds)
         start_from = None if is_resuming else read_initial_policy(settings, program, self._name)
         self.cohort.begin(settings.seeds, start_from)
         members: list[FusedTraining] = []

@@ -1,0 +1,16 @@
+"""A run's two programs as JAX traces them, with nothing allocated."""
+
+import jax
+import numpy as np
+
+from dopa.runner.keys import Stream, ticket
+
+
+def act_and_learn(program):
+    trajectory, key = program.trajectory_shapes, ticket(0, Stream.ACT)
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), trajectory.steps)
+    policy, totals = jax.tree.leaves(program.policy_shapes), program.totals.empty()
+    return {
+        "act": program.act.trace(policy, trajectory.memory, trajectory.extras, row, key),
+        "learn": program.learn.trace(program.state_shapes, totals, trajectory, key, np.int32(0)),
+    }

@@ -48,7 +48,7 @@ def iqn_step_flops():
 
 class Workload(NamedTuple):
     peers: tuple[str, ...] = ()
-    aim: float | None = None  # a ratio; without peers, steps per second on an H100 with 16 cores
+    aim: float | None = None  # a ratio
     flops: float | None = None  # in matrix products and convolutions, for each step
 
 
@@ -63,10 +63,6 @@ WORKLOADS = {
     "ppo_cartpole": Workload(("SB3", "SBX"), 2.5),
     "ppo_pong": Workload(("SB3",), 1.3, step_flops(UNPADDED, 4, 0)),
     "ppo_cartpole_fused": Workload(("SB3", "SBX"), 15),
-}
-FOR_A_GPU = {
-    "dqn_pong_gpu": Workload((), 3_500, step_flops(PADDED, 8, 1)),
-    "pqn_pong_gpu": Workload((), 15_000, step_flops(PADDED, 2, 0)),
 }
 
 
@@ -169,29 +165,24 @@ def describe(workload, first_steps, rounds):
     }
 
 
-def has_gpu():
-    """Asked in another process, since JAX keeps the GPU's memory once it has looked."""
-    command = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() == "gpu"
-
-
 def main():
-    known = WORKLOADS | FOR_A_GPU
     parser = argparse.ArgumentParser("python -m tests.benchmarks.speed", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=", ".join(known))
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
     parser.add_argument("--peers", type=Path, help="where contestants/install_peers.sh put them")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="the least length of a turn")
     parser.add_argument("--gin_bindings", action="append", default=[])
     flags = parser.parse_args()
-    if unknown := [name for name in flags.workloads if name not in known]:
-        parser.error(f"There is no workload {unknown[0]}. Choose from {', '.join(known)}.")
+    if unknown := [name for name in flags.workloads if name not in WORKLOADS]:
+        parser.error(f"There is no workload {unknown[0]}. Choose from {', '.join(WORKLOADS)}.")
     if flags.peers and not all((flags.peers / peer[0]).is_dir() for peer in PEERS.values()):
         parser.error(f"{flags.peers} lacks the peers. Run contestants/install_peers.sh on it.")
     if not flags.peers:
         print("No --peers, so dopa is timed alone.")
-    for number, name in enumerate(flags.workloads or (known if has_gpu() else WORKLOADS)):
-        cells = {"Workload": f"`{name}`"} | describe(known[name], *play(name, known[name], flags))
+    for number, name in enumerate(flags.workloads or WORKLOADS):
+        cells = {"Workload": f"`{name}`"} | describe(
+            WORKLOADS[name], *play(name, WORKLOADS[name], flags)
+        )
         if number == 0:
             print("|", " | ".join(cells), "|\n" + "|---" * len(cells) + "|")
         print("|", " | ".join(cells.values()), "|", flush=True)

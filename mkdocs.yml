@@ -38,6 +38,7 @@ nav:
       - checkpoints.md
       - results.md
       - performance.md
+      - gpu.md
       - scaling.md
       - from-dopamine.md
       - troubleshooting.md

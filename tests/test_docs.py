@@ -127,6 +127,7 @@ def test_a_tutorial_to_the_letter(page, tmp_path):
 
 # These need Dopamine's files, a person, a cluster or the user's own run; other tests stand in.
 ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
+ELSEWHERE += r"|_gpu\.gin"
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
 
 

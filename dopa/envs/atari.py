@@ -14,6 +14,7 @@ from dopa.envs.atari_names import display_name, find_rom
 from dopa.errors import DopaError
 
 _STICKY_PROBABILITY = 0.25
+_LARGEST = 4096
 _NOOP = ale_py.Action.NOOP.value
 
 
@@ -28,8 +29,11 @@ def create_atari_environment(
     terminal_on_life_loss: bool = False,
     max_noops: Natural = 0,
     max_episode_steps: Count = 27_000,
+    mode: Natural | None = None,
+    difficulty: Natural = 0,
+    full_action_space: bool = False,
 ) -> gymnasium.Env:
-    """An Atari game with its minimal action set and unclipped rewards.
+    """An Atari game with unclipped rewards.
 
     Args:
         game_name: 'Pong', 'space_invaders' or 'ALE/Pong-v5'.
@@ -40,9 +44,18 @@ def create_atari_environment(
         terminal_on_life_loss: A lost life cuts the bootstrap. The game and its score go on.
         max_noops: An episode starts after 1 to this many frames of no action.
         max_episode_steps: Longer episodes are truncated.
+        mode: One of the game's variants, as ALE numbers them. By default its first.
+        difficulty: The console's difficulty switches, as ALE numbers them.
+        full_action_space: All 18 actions, in place of those that the game uses.
     """
     if game_name is None:
         raise DopaError("No game is chosen. Bind create_atari_environment.game_name = 'Pong'.")
+    sizes = {"screen_size": screen_size, "frame_skip": frame_skip, "max_noops": max_noops}
+    for name, size in sizes.items():
+        if size > _LARGEST:
+            raise DopaError(
+                f"create_atari_environment.{name} is {size:,}. Lower it to {_LARGEST:,} or less."
+            )
     return AtariEnv(
         find_rom(game_name),
         sticky_probability=_STICKY_PROBABILITY if sticky_actions else 0.0,
@@ -51,6 +64,9 @@ def create_atari_environment(
         terminal_on_life_loss=terminal_on_life_loss,
         max_noops=max_noops,
         max_episode_steps=max_episode_steps,
+        mode=mode,
+        difficulty=difficulty,
+        full_action_space=full_action_space,
     )
 
 
@@ -72,6 +88,9 @@ class AtariEnv(gymnasium.Env):
         terminal_on_life_loss: bool,
         max_noops: int,
         max_episode_steps: int,
+        mode: int | None = None,
+        difficulty: int = 0,
+        full_action_space: bool = False,
     ) -> None:
         self._sticky_probability = sticky_probability
         self._screen_size = screen_size
@@ -88,8 +107,12 @@ class AtariEnv(gymnasium.Env):
         self.ale.setInt("random_seed", 1)  # reseeding reloads the game; `reset` seeds this class
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.loadROM(path)
+        variant = self._choose_variant(display_name(rom), mode, difficulty)
         self._power_on = self.ale.cloneState(include_rng=True)
-        self._actions = [action.value for action in self.ale.getMinimalActionSet()]
+        actions = (
+            self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
+        )
+        self._actions = [action.value for action in actions]
         self._frames = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._played = bytearray()  # the action of each frame since the reset
         self._steps = 0
@@ -107,6 +130,8 @@ class AtariEnv(gymnasium.Env):
                 "terminal_on_life_loss": terminal_on_life_loss,
                 "max_noops": max_noops,
                 "max_episode_steps": max_episode_steps,
+                **variant,
+                **({"full_action_space": True} if full_action_space else {}),
             },
             "render_modes": ["rgb_array"],
             "render_fps": 60 / frame_skip,
@@ -144,7 +169,7 @@ class AtariEnv(gymnasium.Env):
         return self.ale.getScreenRGB()
 
     def get_action_meanings(self) -> list[str]:
-        return [action.name for action in self.ale.getMinimalActionSet()]
+        return [ale_py.Action(action).name for action in self._actions]
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -159,6 +184,23 @@ class AtariEnv(gymnasium.Env):
         self._restart(state["played"], state["steps"])
         self.np_random.bit_generator.state = state["random"]
         return self.ale.getRAM().tobytes() == state["memory"]
+
+    def _choose_variant(self, game: str, mode: int | None, difficulty: int) -> dict[str, int]:
+        """Returns what differs from the usual game, whose protocol thus equals the baselines'."""
+        ale, variant = self.ale, {}
+        for name, wanted, known, choose in (
+            ("mode", mode, ale.getAvailableModes(), ale.setMode),
+            ("difficulty", difficulty, ale.getAvailableDifficulties(), ale.setDifficulty),
+        ):
+            if wanted is not None and wanted not in known:
+                raise DopaError(
+                    f"{game} has no {name} {wanted}. Bind create_atari_environment.{name} to one "
+                    f"of {', '.join(map(str, known))}."
+                )
+            if wanted is not None and wanted != known[0]:
+                choose(wanted)
+                variant[name] = wanted
+        return variant
 
     def _restart(self, played: bytes, steps: int) -> None:
         self.ale.restoreState(self._power_on)

@@ -6,6 +6,7 @@ import pytest
 
 import dopa
 from dopa.checkpoint import plain_data
+from dopa.envs.atari import create_atari_environment
 from dopa.envs.atari_names import find_rom
 from dopa.envs.batch import EnvBatch, LaneRules
 
@@ -117,3 +118,23 @@ def test_spellings_of_a_game(name):
 def test_names_that_are_refused(name, message):
     with pytest.raises(dopa.DopaError, match=message):
         dopa.create_atari_environment(name)
+
+
+def test_mode_difficulty_and_all_actions_are_ales_own_and_part_of_the_protocol():
+    settings = {"mode": 5, "difficulty": 1, "full_action_space": True}
+    env = create_atari_environment("SpaceInvaders", False, observation_type="ram", **settings)
+    assert env.metadata["protocol"].items() >= settings.items()
+    assert env.action_space.n == 18 and env.get_action_meanings()[-1] == "DOWNLEFTFIRE"
+    usual = create_atari_environment("SpaceInvaders", False, observation_type="ram", mode=0)
+    assert not usual.metadata["protocol"].keys() & settings.keys()
+    ales = ale_py.AtariEnv(
+        "space_invaders", obs_type="ram", frameskip=4, repeat_action_probability=0, **settings
+    )
+    for _ in range(2):  # every episode is of that variant
+        last = []
+        for each in env, ales, usual:
+            each.reset(seed=0)
+            last.append([each.step(1)[0] for _ in range(100)][-1])
+        assert (last[0] == last[1]).mean() > 0.95 > (last[0] == last[2]).mean()
+    with pytest.raises(dopa.DopaError, match=r"Pong has no mode 9\. .*mode to one of 0, 1\."):
+        create_atari_environment("Pong", mode=9)

@@ -16,6 +16,14 @@ class StateLostError(DopaError):
     """Another process died while its part of a checkpoint was being read or written."""
 
 
+class TooLargeError(DopaError):
+    """An array does not fit in memory. The Runner adds the settings that its shape points to."""
+
+    def __init__(self, message: str, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.shape = shape
+
+
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     """A sentence with the nearest candidates, led by a space, or '' if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}

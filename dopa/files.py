@@ -1,5 +1,7 @@
 """Writing files that survive a kill or a power cut, and reading versioned ones."""
 
+import codecs
+import errno
 import hashlib
 import json
 import os
@@ -61,6 +63,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def is_out_of_space(error: OSError) -> bool:
+    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+    return error.errno in codes or any(os.strerror(code) in str(error) for code in codes)
+
+
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -72,6 +79,14 @@ def file_checksum(path: Path) -> str:
 
 def to_json(record: dict[str, Any]) -> bytes:
     return (json.dumps(record, indent=2, allow_nan=False) + "\n").encode()
+
+
+def json_lines(content: bytes) -> list[bytes]:
+    """Without blank ones, or a last one that is still being written."""
+    lines = [line for line in content.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()]
+    if lines and not content.endswith((b"\n", b"\r")) and not lines[-1].rstrip().endswith(b"}"):
+        lines.pop()
+    return lines
 
 
 def read_versioned(path: Path, format_name: str, version: int) -> dict[str, Any]:

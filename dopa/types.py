@@ -35,6 +35,7 @@ class EnvSpec:
     stack_size: int = 1  # frames that make a state, from env.metadata["stack_size"]
     has_action_mask: bool = False
     create_environment: Callable[[], Any] | None = None  # one more like them; only in training
+    action_centre: tuple[float, ...] | None = None  # see `centre_inside`; None means all 0
 
     @property
     def num_actions(self) -> int:
@@ -99,7 +100,8 @@ class Agent(Protocol):
     ) -> tuple[Array, Tree, Tree]:
         """Returns actions, the next memory, and extras for `learn`.
 
-        Choices count from 0. Box actions are flat, with -1 and 1 standing for the bounds.
+        Choices count from 0. Box actions are flat, with -1 and 1 standing for the bounds. Where
+        one or both are missing, they are in the environment's own units.
         """
 
     def learn(self, state: Tree, trajectory: Trajectory, key: Array) -> tuple[Tree, Metrics]:
@@ -210,3 +212,19 @@ def array_dtype(space: spaces.Space) -> np.dtype:
 def bounded_dimensions(space: spaces.Box) -> np.ndarray:
     """Where a Box has two real bounds. The largest float is a way of writing 'none'."""
     return (space.low.astype(np.float64) > -1e18) & (space.high.astype(np.float64) < 1e18)
+
+
+def centre_inside(space: spaces.Space) -> tuple[float, ...] | None:
+    """Where a policy should start in a Box that has one bound: at 0, or else a unit inside it."""
+    if not isinstance(space, spaces.Box):
+        return None
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    low, high = low.clip(min=-np.finfo(np.float32).max), high.clip(max=np.finfo(np.float32).max)
+    centre = np.clip(0, low + action_unit(low), high - action_unit(high))
+    centre = np.where(bounded_dimensions(space), 0, centre)
+    return tuple(centre.ravel().tolist()) if centre.any() else None
+
+
+def action_unit(centre: Array) -> np.ndarray:
+    """1, but for actions so large that float32 would lose steps of that size."""
+    return np.maximum(1, np.abs(centre) / 1000)

@@ -4,17 +4,19 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import spaces
 
 from dopa.rl.distributions import Categorical, Gaussian, MultiCategorical, mask_illegal
-from dopa.types import Array, Tree
+from dopa.types import Array, EnvSpec, Tree, action_unit
 
 
 class ActionHead:
     """Reads outputs as logits, one for each choice; for a Box, as means."""
 
-    def __init__(self, space: Any, initial_std: float) -> None:
-        self._space = space
+    def __init__(self, spec: EnvSpec, initial_std: float) -> None:
+        space: Any = spec.action_space
+        self._space, self._centre = space, spec.action_centre
         self._initial_std = initial_std
         size = math.prod(space.shape)
         if isinstance(space, spaces.Discrete):
@@ -35,4 +37,7 @@ class ActionHead:
             return Categorical(mask_illegal(outputs, action_mask))
         if self._choices:
             return MultiCategorical.from_flat(outputs, self._choices)
-        return Gaussian(outputs, params["log_std"])
+        if self._centre is None:
+            return Gaussian(outputs, params["log_std"])
+        unit = action_unit(centre := np.array(self._centre))
+        return Gaussian(centre + unit * outputs, params["log_std"] + np.log(unit))

@@ -54,7 +54,7 @@ class ActorCriticAgent(RolloutAgent):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, inputs, optimizer, **kwargs)
-        self.head = ActionHead(spec.action_space, initial_std)
+        self.head = ActionHead(spec, initial_std)
         self.network = build(
             network,
             spec=spec,

@@ -68,7 +68,7 @@ class ESAgent:
             )
         self.spec = spec
         self.inputs = Inputs(spec, stack_size, normalize_observations)
-        self.head = ActionHead(spec.action_space, initial_std)
+        self.head = ActionHead(spec, initial_std)
         self.network = build(network, spec=spec, num_outputs=self.head.num_outputs, encoder=encoder)
         self.optimizer = as_optimizer(optimizer, optax.adam(0.01))
         self.noise_std = noise_std

@@ -59,7 +59,7 @@ def _open(folder: Path) -> _Run:
 
 
 def _points(path: Path) -> Iterator[dict[str, Any]]:
-    *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    lines = files.json_lines(path.read_bytes()) if path.exists() else []
     for number, line in enumerate(lines, 1):
         try:
             record = json.loads(line)

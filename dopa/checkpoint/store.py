@@ -46,10 +46,16 @@ class Checkpoint:
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._chunks = folder / "replay"
-        # Tells a run that was killed before its first checkpoint from one that lost them all.
-        self._none_yet = folder / "no_checkpoint_yet"
         self._latest: Checkpoint | None = None
+
+    @property
+    def _chunks(self) -> Path:
+        return self.folder / "replay"
+
+    @property
+    def _none_yet(self) -> Path:
+        """Tells a run that was killed before its first checkpoint from one that lost them all."""
+        return self.folder / "no_checkpoint_yet"
 
     @property
     def awaits_first(self) -> bool:
@@ -142,13 +148,16 @@ class CheckpointStore:
                     "written. Lower the learning rate, or clip gradients or rewards."
                 )
         path = self._path(number)
+        self.folder.mkdir(exist_ok=True)
         path.mkdir()
         (path / "progress.msgpack").write_bytes(plain_data.pack(progress))
         orbax_state.write(path / "state", arrays)
         for entry in path.rglob("*"):
             files.sync(entry)
         contents = sorted(entry for entry in path.rglob("*") if entry.is_file())
-        earlier = self._latest.manifest["replay"] if self._latest else {}
+        earlier = {}  # unless its chunks are all still there to be shared
+        if self._latest and all((self._chunks / name).exists() for name in self._latest.chunks):
+            earlier = self._latest.manifest["replay"]
         rings = [item for item in trees.by_name(state, is_ring).items() if is_ring(item[1])]
         manifest = {
             "format": FORMAT,
@@ -170,7 +179,9 @@ class CheckpointStore:
         if not sentinel.exists():
             raise DamagedFileError("it has no sentinel, so its writing was cut short")
         manifest = files.read_versioned(path, FORMAT, VERSION)
-        if sentinel.read_bytes() != f"{files.file_checksum(path)}\n".encode():
+        # git may have changed the ends of their lines.
+        text, digest = (each.read_bytes().replace(b"\r\n", b"\n") for each in (path, sentinel))
+        if digest != f"{files.checksum(text)}\n".encode():
             raise DamagedFileError(f"{path} does not match the checksum in its sentinel")
         return Checkpoint(number, manifest)
 

@@ -24,6 +24,7 @@ import psutil
 from dopa.distributed.host import Luggage
 from dopa.downloads import cache_folder
 from dopa.errors import DopaError, missing_extra
+from dopa.signals import SIGNALS_BEFORE_THE_END
 
 # Without this, Ray asks the route to a public DNS server for its address, and listens there.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -100,7 +101,7 @@ def _start(cleanup: contextlib.ExitStack) -> Cluster:
     users_own, others = {_HOME: str(Path.home())}, psutil.Process().children(recursive=True)
     variables = private_variables() | {"RAY_AUTH_TOKEN": secrets.token_hex()}
     # In this order, or a first import would leave Ray on loopback for the rest of the process.
-    with _ray_on_loopback(), _variables(variables), warnings.catch_warnings():
+    with _ray_on_loopback(), _variables(variables), _signals_held(), warnings.catch_warnings():
         ray = _import_ray(cleanup)
         # JAX's threads do not survive a fork, but each of these starts another program at once.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
@@ -201,6 +202,16 @@ def _variables(variables: dict[str, str]) -> Iterator[None]:
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Ray's processes inherit that, and so are still there for the checkpoint after a hangup."""
+    with contextlib.ExitStack() as restoring:
+        if hasattr(signal, "pthread_sigmask"):
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS_BEFORE_THE_END)
+            restoring.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from dopa.runner.keys import Stream, key_for, ticket
 from dopa.runner.program import moving_lanes
 from dopa.runner.rewards import apply_transforms, create_transforms
 from dopa.runner.settings import RunnerSettings
+from dopa.runner.totals import HUGE, huge_value_error
 from dopa.types import Array, HasPopulation, Policy, Step, Trajectory, Tree
 
 _STDERR = 2
@@ -53,13 +54,18 @@ class Collector:
             offset=serial * settings.num_envs,
         )
         cleanup.callback(self._envs.close)
-        spec = dataclasses.replace(self._envs.spec, create_environment=create_environment)
+        spec = dataclasses.replace(
+            self._envs.spec,
+            create_environment=create_environment,
+            action_centre=recipe.action_centre,
+        )
         self.agent = create_agent(settings.create_agent_fn, spec)
         self._transforms = create_transforms(settings, spec)
         self.compiler = Compiler(jax.devices()[:1], settings.compute_dtype)
         self._act = self.jit(self._trace_act)
         self._memory = self.compiler.put(self.agent.initial_memory(settings.num_envs))
         self._row, self._row_number = self._envs.rows(), serial << 32
+        self._normalizes = bool(jax.tree.leaves(self.agent.inputs.initial_normalizer()))
         self._has_population = isinstance(self.agent, HasPopulation)
         self._episodes: list[Episode] = []
         self._fetched: tuple[int, Tree] | None = None
@@ -95,7 +101,12 @@ class Collector:
             faulthandler.cancel_dump_traceback_later()
         self._row, self._row_number = rows[-1], self._row_number + length
         extras = jax.tree.map(lambda *column: np.stack(column), *extras)
-        return Trajectory(stack(rows), np.array(actions), extras, first_memory)
+        steps = stack(rows)
+        if self._normalizes and any(
+            abs(x).max() > HUGE for x in jax.tree.leaves(steps.observation)
+        ):
+            raise huge_value_error(f"By an actor's step {self._envs.steps}")
+        return Trajectory(steps, np.array(actions), extras, first_memory)
 
     def learning_ticket(self) -> Array:
         return ticket(self.settings.seed, Stream.LEARN, self._row_number)

@@ -1,7 +1,9 @@
 """The loop for `Runner.num_actors`: which layout suits the agent, and setting it up."""
 
 import contextlib
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,7 @@ from dopa.envs.worker import Recipe
 from dopa.errors import DopaError
 from dopa.runner.assembly import CREATOR
 from dopa.runner.compiler import Compiler
+from dopa.runner.memory import check_processes_fit
 from dopa.runner.profiler import Profiler
 from dopa.runner.row_loop import RowLoop
 from dopa.runner.settings import RunnerSettings
@@ -71,9 +74,13 @@ class ActorLoop(RowLoop):
     def _create_training(
         self, start_from: Policy | None, notice: Callable[[str], None], profiler: Profiler
     ) -> Any:
+        self.program.check_work_fits()
+        if self._address is None and "ray" not in sys.modules:  # they will all run here
+            check_processes_fit("Runner.num_actors", self._settings.num_actors)
         cluster = self._cleanup.enter_context(connected(self._address))
         self._check_room(cluster, notice)
         recipe = Recipe.of(self._bindings, CREATOR)
+        recipe = dataclasses.replace(recipe, action_centre=self.program.spec.action_centre)
         setting = Setting(
             self._settings, self.program, recipe, cluster, notice, profiler, start_from
         )

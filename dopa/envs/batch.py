@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
+import psutil
+
+from dopa.envs import running_statistics
 from dopa.envs.actions import NonFiniteActionError
 from dopa.envs.interface import check_environment, name_of
 from dopa.envs.lane import Episode, Lane, SpareLane
@@ -15,6 +18,7 @@ from dopa.errors import DopaError
 from dopa.types import Array, EnvSpec, Start, Step
 
 _STREAMS = {"train": 0, "eval": 1}
+_ENOUGH_TO_JUDGE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Environments(Protocol):
 
     name: str
     protocol: dict[str, Any]  # what makes its scores comparable
+    statistics_problems: list[str]  # of wrappers that learn; see `running_statistics`
     spec: EnvSpec
     steps: int  # transitions so far, summed over the lanes
 
@@ -86,7 +91,7 @@ class EnvBatch:
         self.instances: list[Any] = []
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            for index in range(num_envs):
+            for index in _while_they_fit(num_envs):
                 self._add_lane(create_environment, index, None if index else first)
             check_separate(self.instances)
             check_same_spaces(self.instances)
@@ -94,6 +99,7 @@ class EnvBatch:
         env = self.lanes[0].env
         self.name = name_of(env)
         self.protocol = env.metadata.get("protocol", {})
+        self.statistics_problems = running_statistics.find_problems(env)
         self.spec = EnvSpec(
             self.lanes[0].observation_space,
             env.action_space,
@@ -155,6 +161,22 @@ class EnvBatch:
         kind = NonFiniteActionError if isinstance(error, NonFiniteActionError) else DopaError
         where = f"In {self._rules.phase} environment {self._offset + index}, at step {self.steps}"
         return kind(f"{where}: {error.message}")
+
+
+def _while_they_fit(count: int) -> Iterator[int]:
+    """Counts the environments being created, and stops once their memory shows that not all can."""
+    process, before = psutil.Process(), 0
+    for index in range(count):
+        if index == 1:  # the first also loads its libraries
+            before = process.memory_info().rss
+        elif index >= _ENOUGH_TO_JUDGE and index % _ENOUGH_TO_JUDGE == 0:
+            each = (process.memory_info().rss - before) / (index - 1)
+            if each * (count - index) > (free := psutil.virtual_memory().available):
+                raise DopaError(
+                    f"An environment takes {each / 1e6:,.1f} MB, so {count:,} do not fit in the "
+                    f"{free / 1e9:,.1f} GB of memory that is free. Lower Runner.num_envs."
+                )
+        yield index
 
 
 def check_separate(envs: Sequence[Any]) -> None:

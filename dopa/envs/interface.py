@@ -1,9 +1,12 @@
 """Checking that an environment speaks today's gymnasium interface."""
 
+import contextlib
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 from gymnasium.experimental.functional import FuncEnv
 
@@ -52,17 +55,41 @@ def reset(
     env: gymnasium.Env, seed: int, options: dict[str, Any] | None = None
 ) -> tuple[Any, dict[str, Any]]:
     result = env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | None)):
         raise DopaError(f"The environment's reset returned no info. {_HOW_TO_UPDATE}")
+    check_info(result[1], "reset")
     return result
 
 
 def step(env: gymnasium.Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    result: Any = None
     try:
         result = env.step(action)
-        if len(result) == 5:
-            return result
     except ValueError as error:
         if "(expected 5, got 4)" not in str(error):  # a wrapper met the old result first
             raise
-    raise DopaError(f"The environment's step did not return 5 values. {_HOW_TO_UPDATE}")
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        raise DopaError(f"The environment's step did not return 5 values. {_HOW_TO_UPDATE}")
+    observation, reward, terminated, truncated, info = result
+    if type(info) is not dict:
+        check_info(info, "step")
+    terminated, truncated = read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
+    return observation, reward, terminated, truncated, info
+
+
+def check_info(info: Any, method: str) -> None:
+    if not isinstance(info, Mapping):
+        raise DopaError(
+            f"The info from the environment's {method} is {info!r:.80}. Return a dictionary, "
+            "such as {}."
+        )
+
+
+def read_flag(flag: Any, name: str) -> bool:
+    """Python would take any list or dictionary that is not empty for True."""
+    if flag is True or flag is False or flag is None:
+        return bool(flag)
+    with contextlib.suppress(ValueError):  # a ragged list
+        if (array := np.asarray(flag)).size == 1 and array.dtype.kind in "biuf" and array == array:
+            return bool(array.item())
+    raise DopaError(f"The environment's {name} is {flag!r:.80}. Return one True or False.")

@@ -145,7 +145,9 @@ class Lane:
         return Step(
             self._reader.read(observation),
             np.float32(reward),
-            _ZERO if terminated or info.get("life_lost") else _ONE,
+            _ZERO
+            if terminated or interface.read_flag(info.get("life_lost"), "life_lost")
+            else _ONE,
             False,
             is_last,
             self._read_mask(observation, info, is_last) if self._is_masked else None,

@@ -15,7 +15,7 @@ def spec_to_json(spec: EnvSpec) -> dict[str, Any]:
         "num_envs": spec.num_envs,
         "stack_size": spec.stack_size,
         "has_action_mask": spec.has_action_mask,
-    }
+    } | ({"action_centre": list(spec.action_centre)} if spec.action_centre else {})
 
 
 def spec_from_json(record: dict[str, Any]) -> EnvSpec:
@@ -25,6 +25,7 @@ def spec_from_json(record: dict[str, Any]) -> EnvSpec:
         record["num_envs"],
         record["stack_size"],
         record["has_action_mask"],
+        action_centre=tuple(map(float, record.get("action_centre", ()))) or None,
     )
 
 

@@ -8,9 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from dopa.envs import running_statistics
 from dopa.envs.actions import find_action_mask
 from dopa.envs.batch import EnvBatch, LaneRules
-from dopa.envs.interface import name_of
+from dopa.envs.interface import check_info, name_of
 from dopa.envs.lane import Episode
 from dopa.envs.observations import map_arrays
 from dopa.envs.seeds import seed_from
@@ -18,12 +19,13 @@ from dopa.errors import DopaError
 from dopa.types import Array, map_space
 
 _INFO_READ = "action_mask", "life_lost"
+_COLUMNS = "rewards", "terminated", "truncated"
 
 
 class VectorBatch(EnvBatch):
     """Next-step autoreset is dopa's own stream: a last row, an ignored action, then a first row.
 
-    In same-step mode, or at the Runner's time limit, an instance that is at its last row has to
+    In the other modes, or at the Runner's time limit, an instance that is at its last row has to
     step along with the others. That step is dropped, and the instance is then reset on its own.
     """
 
@@ -31,14 +33,20 @@ class VectorBatch(EnvBatch):
         self._env = env
         # ale-py's instances share one metadata dictionary, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        try:
+            self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        except ValueError:
+            raise DopaError(
+                f"The vector environment's autoreset_mode is {mode!r:.80}. Use one of gymnasium's "
+                "AutoresetMode."
+            ) from None
         self._slots = [_Slot(env) for _ in range(env.num_envs)]
         self._will_reset = np.zeros(env.num_envs, bool)  # by itself, at the next step
         self._seed: int | None = seed_from(*rules.seed_words(0))
         self._reset_all()
         plain = dataclasses.replace(rules, seeds_globals=False)
         super().__init__(iter(self._slots).__next__, env.num_envs, plain)
-        self.instances = [env]
+        self.instances, self.statistics_problems = [env], running_statistics.find_problems(env)
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
         moving = np.zeros(len(self.lanes), bool)
@@ -73,8 +81,14 @@ class VectorBatch(EnvBatch):
             raise self._locate(error, index) from None
 
     def _step(self, actions: list[Any]) -> None:
-        observations, rewards, terminated, truncated, info = self._env.step(np.array(actions))
-        rewards, terminated, truncated = map(np.asarray, (rewards, terminated, truncated))
+        result = self._env.step(np.array(actions))
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise DopaError(
+                "The vector environment's step must return observations, rewards, terminated, "
+                "truncated and info."
+            )
+        observations, *columns, info = result
+        rewards, terminated, truncated = map(self._column, columns, _COLUMNS)
         is_over = np.logical_or(terminated, truncated)
         self._will_reset = is_over & (self._mode is AutoresetMode.NEXT_STEP)
         for index, latest in enumerate(self._split(observations, info)):
@@ -89,6 +103,17 @@ class VectorBatch(EnvBatch):
                 own_info = _info_of(info.get("final_info", {}), index)
             result = observation, rewards[index], terminated[index], truncated[index], own_info
             self._slots[index].result = result
+        if self._mode is AutoresetMode.DISABLED and is_over.any():
+            self._reset_some(is_over)  # or the next step, which all take, would be refused
+
+    def _column(self, values: Any, name: str) -> np.ndarray:
+        array, count = np.asarray(values), len(self._slots)
+        if array.size != count or array.dtype.kind not in "biuf":
+            raise DopaError(
+                f"The vector environment's {name} is {values!r:.80}. Return one number for each of "
+                f"its {count} instances."
+            )
+        return array.reshape(count)
 
     def _reset_all(self) -> None:
         results = self._split(*self._env.reset(seed=self._seed))
@@ -139,7 +164,10 @@ class _Slot(gymnasium.Env):
         return self.result
 
 
-def _info_of(info: dict[str, Any], index: int) -> dict[str, Any]:
+def _info_of(info: Any, index: int) -> dict[str, Any]:
+    if isinstance(info, list | tuple):  # as DictInfoToList gives it
+        return info[index]
+    check_info(info, "step or reset")
     return {
         key: info[key][index]
         for key in _INFO_READ

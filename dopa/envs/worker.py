@@ -24,6 +24,7 @@ from dopa.envs.interface import is_functional
 from dopa.envs.lane import Episode
 from dopa.envs.shared_rows import SharedRows
 from dopa.errors import DopaError
+from dopa.signals import SIGNALS_BEFORE_THE_END
 from dopa.types import Array, Start
 
 SHOW_STACK = getattr(signal, "SIGUSR1", None)
@@ -37,6 +38,7 @@ class Recipe:
     creator: Key
     scope: list[str]
     registered: dict[str, bytes]
+    action_centre: tuple[float, ...] | None = None  # for an actor's agent
 
     @classmethod
     def of(cls, bindings: Bindings, creator: Key) -> "Recipe":
@@ -82,7 +84,14 @@ class Worker:
         self._batch = batch = EnvBatch(create_environment, len(lanes), rules, offset=lanes.start)
         _cleanup.callback(batch.close)
         consumed = carrying.consumed_here(recipe.bindings)
-        return batch.name, batch.protocol, batch.spec, batch.rows(), consumed
+        return (
+            batch.name,
+            batch.protocol,
+            batch.spec,
+            batch.rows(),
+            batch.statistics_problems,
+            consumed,
+        )
 
     def share(self, num_lanes: int, name: str) -> None:
         self._shared = SharedRows(self._batch.rows(), num_lanes, name)
@@ -120,8 +129,8 @@ _cleanup = contextlib.ExitStack()
 def serve(connection: Connection) -> None:
     """Answers (method, arguments) with (True, result) or (False, error), until the line closes."""
     os.environ["JAX_PLATFORMS"] = "cpu"  # in case the environment's own module imports JAX
-    for number in signal.SIGINT, signal.SIGTERM:  # the Runner still needs it, for a checkpoint
-        signal.signal(number, lambda *_: None)
+    for number in signal.SIGINT, signal.SIGTERM, *SIGNALS_BEFORE_THE_END:
+        signal.signal(number, lambda *_: None)  # the Runner still needs it, for a checkpoint
     faulthandler.enable()
     if SHOW_STACK:
         faulthandler.register(SHOW_STACK, all_threads=False)

@@ -60,7 +60,7 @@ class WorkerBatch:
             arguments = [(recipe, each.lanes, rules) for each in self._workers]
             answers = self._ask("create", arguments, self._slow_timeout)
             check_same_spaces([answer[2] for answer in answers])
-            self.name, self.protocol, spec, example, _ = answers[0]
+            self.name, self.protocol, spec, example, self.statistics_problems, _ = answers[0]
             self.spec = dataclasses.replace(spec, num_envs=num_envs)
             for *_, consumed in answers:
                 carrying.count_as_consumed(bindings, consumed)

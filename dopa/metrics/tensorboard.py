@@ -1,5 +1,6 @@
 """metrics.jsonl again, for TensorBoard."""
 
+import contextlib
 import time
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,28 @@ _SUFFIX = ".dopa"
 
 
 class TensorBoardLog:
-    """One event file. A resumed run starts it again from `earlier`, so that there is one curve."""
+    """One event file. A resumed run starts it again, so that there is one curve."""
 
-    def __init__(self, folder: Path, earlier: list[dict[str, Any]]) -> None:
+    def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         for path in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
             path.unlink()
         self._folder = folder
         self._writer: Any = None
-        for record in earlier:
-            self.append(record)
+        self._written = 0
 
-    def append(self, record: dict[str, Any]) -> None:
+    @property
+    def is_lost(self) -> bool:
+        return not (
+            any(self._folder.glob(f"*{_SUFFIX}")) if self._writer else self._folder.is_dir()
+        )
+
+    def catch_up(self, records: list[dict[str, Any]]) -> None:
+        for record in records[self._written :]:
+            self._append(record)
+            self._written += 1
+
+    def _append(self, record: dict[str, Any]) -> None:
         # Slow to import. Its plain writer has no thread or queue that could lose events.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event
@@ -34,5 +45,7 @@ class TensorBoardLog:
         self._writer.flush()
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        with contextlib.suppress(OSError):  # a resumed run writes it again
+            if self._writer:
+                self._writer.close()
+        self._writer = None

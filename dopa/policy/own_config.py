@@ -1,6 +1,7 @@
 """The settings that a stored policy carries, kept apart from gin's global ones."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import dopa.registry  # noqa: F401
 from dopa.checkpoint.policy_folder import StoredPolicy
 from dopa.config.bindings import Key
 from dopa.config.parameters import Count, check
+from dopa.envs import running_statistics
 from dopa.envs.interface import check_environment, name_of
 from dopa.envs.text import MAX_WORDS, with_text_as_words
 from dopa.errors import DopaError
@@ -84,6 +86,8 @@ class OwnConfig:
                     f"The {name} of {name_of(env)} is {given}, but the policy was "
                     f"trained with {trained}. Use the environment that it was trained on."
                 )
+        for problem in running_statistics.find_problems(env):
+            warnings.warn(f"This policy's scores will be wrong. {problem}", stacklevel=1)
         limit = self.runner_setting("max_steps_per_episode")
         return gymnasium.wrappers.TimeLimit(env, limit) if limit and not is_vector else env
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import gin
 from gymnasium.vector import VectorEnv
 
+from dopa.checkpoint.policy_folder import read_policy
 from dopa.config.bindings import Bindings, Key
 from dopa.envs.batch import EnvBatch, LaneRules, check_same_spaces, check_separate
 from dopa.envs.interface import check_environment, is_functional
@@ -20,11 +21,13 @@ from dopa.runner.compiler import Compiler
 from dopa.runner.episode_loop import EpisodeLoop
 from dopa.runner.fused.environment import JaxLanes, as_gym_environment, can_compile, foreign_wrapper
 from dopa.runner.fused.loop import FusedLoop
+from dopa.runner.memory import check_processes_fit
 from dopa.runner.row_loop import RowLoop
 from dopa.runner.settings import RunnerSettings
-from dopa.types import EnvSpec, Player
+from dopa.types import EnvSpec, Player, centre_inside
 
 _AGENT_MEMBERS = "rollout_length", "init", "policy", "initial_memory", "act", "learn"
+_MOST_PYTHON_ENVS = 2**16
 CREATOR = Key("", "dopa.Runner", "create_environment_fn")
 
 
@@ -38,7 +41,9 @@ class Assembly:
         compiler: Compiler,
         cleanup: contextlib.ExitStack,
         ray_address: str | None = None,
+        earlier_spec: EnvSpec | None = None,
     ) -> None:
+        """`earlier_spec` is that of the run to be resumed, if there is one."""
         if settings.create_agent_fn is None or settings.create_environment_fn is None:
             missing = "create_environment_fn" if settings.create_agent_fn else "create_agent_fn"
             raise DopaError(
@@ -55,8 +60,17 @@ class Assembly:
                 self.eval_envs = cleanup.enter_context(
                     contextlib.closing(self._create_envs("eval"))
                 )
+        for envs in filter(None, [self.envs, self.eval_envs]):
+            if envs.statistics_problems and not earlier_spec:
+                raise DopaError("\n".join(envs.statistics_problems))
+            self._notices.update(envs.statistics_problems)  # a run that exists may still go on
+        if self.eval_envs:
             _check_alike(self.envs, self.eval_envs)
-        self.spec = dataclasses.replace(self.envs.spec, create_environment=self._create_one)
+        self.spec = dataclasses.replace(
+            self.envs.spec,
+            create_environment=self._create_one,
+            action_centre=self._action_centre(earlier_spec),
+        )
         self.envs.spec = self.spec
         seed_global_generators(settings.seed, 0)
         self.agent = create_agent(settings.create_agent_fn, self.spec)
@@ -65,6 +79,12 @@ class Assembly:
         if settings.num_actors:
             create_loop = functools.partial(self.actor_loop, bindings, cleanup, ray_address)
         self.loop = create_loop(settings, compiler, self.agent, self.envs, self.eval_envs)
+        rollout = getattr(self.agent, "rollout_length", 0) * self.spec.num_envs
+        if rollout > settings.training_steps:
+            self._notices.add(
+                f"A rollout has {rollout:,} steps, so with Runner.training_steps = "
+                f"{settings.training_steps:,} some iterations train for none. Raise that."
+            )
 
     @property
     def agent_name(self) -> str:
@@ -73,6 +93,21 @@ class Assembly:
     @property
     def notices(self) -> list[str]:
         return [*sorted(self._notices), *self.loop.notices]
+
+    def _action_centre(self, earlier_spec: EnvSpec | None) -> tuple[float, ...] | None:
+        """Weights that exist keep the centre that they were trained with."""
+        if (centre := centre_inside(self.envs.spec.action_space)) is None:
+            return None
+        if not earlier_spec and self._settings.initial_policy:
+            earlier_spec = read_policy(self._settings.initial_policy).spec
+        if not earlier_spec or earlier_spec.action_space != self.envs.spec.action_space:
+            return centre
+        if not earlier_spec.action_centre:
+            self._notices.add(
+                "These weights began with actions around 0, which is not well inside "
+                f"{earlier_spec.action_space!s:.120}, and go on so. A new run would start inside."
+            )
+        return earlier_spec.action_centre
 
     def _create_one(self) -> Any:
         assert self._settings.create_environment_fn is not None
@@ -98,10 +133,20 @@ class Assembly:
         elif settings.num_workers == "auto" and (count := settings.automatic_workers):
             check_environment(env).close()  # it has shown its kind
             return self._start_workers(count, rules)
+        self._check_few_enough()
         return EnvBatch(create, settings.num_envs, rules, first=env)
+
+    def _check_few_enough(self) -> None:
+        if self._settings.num_envs > _MOST_PYTHON_ENVS:
+            raise DopaError(
+                f"Runner.num_envs is {self._settings.num_envs:,}, and {_MOST_PYTHON_ENVS:,} at "
+                "most can step in Python. Lower it, or use a vector or JAX environment."
+            )
 
     def _start_workers(self, count: Any, rules: LaneRules) -> WorkerBatch:
         self.num_workers, settings = count, self._settings
+        self._check_few_enough()
+        check_processes_fit("Runner.num_workers", count)
         return WorkerBatch(
             self._bindings,
             CREATOR,

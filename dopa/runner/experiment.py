@@ -1,6 +1,7 @@
 """Iterations of training and evaluation, as a machine that can be saved after any row."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -43,6 +44,7 @@ class Experiment:
         self.training, self.evaluation = training, evaluation
         self._evaluate = profiler.timed("evaluation", lambda each: each.advance(training.policy))
         self.tally = Tally()
+        self._skipped = 0  # multiples of `training_steps` that end no iteration, since it changed
 
     @property
     def is_finished(self) -> bool:
@@ -54,8 +56,12 @@ class Experiment:
 
     @property
     def is_training(self) -> bool:
-        budget = (self.tally.iteration + 1) * self._settings.training_steps
+        budget = (self.tally.iteration + 1 + self._skipped) * self._settings.training_steps
         return self.training.steps < budget or not self.training.is_between_rollouts
+
+    @property
+    def total_steps(self) -> int:
+        return self._settings.total_steps + self._skipped * self._settings.training_steps
 
     def advance(self, log: RunLog, on_iteration: Callable[[dict[str, Any]], None]) -> None:
         """Takes one row of training or of evaluation, or ends a phase."""
@@ -84,11 +90,12 @@ class Experiment:
     def get_progress(self) -> dict[str, Any]:
         return {
             "tally": dataclasses.asdict(self.tally),
+            "skipped": self._skipped,
             "training": self.training.get_progress(),
             "evaluation": self.evaluation and self.evaluation.get_progress(),
         }
 
-    def restore(self, state: Any, progress: dict[str, Any]) -> int:
+    def restore(self, state: Any, progress: dict[str, Any], earlier_training_steps: int) -> int:
         """Returns how many episodes had to be cut short."""
         restore_environments = self._settings.restore_environments
         if ("actors" in progress["training"]) != bool(self._settings.num_actors):
@@ -97,7 +104,18 @@ class Experiment:
         cut_short = self.training.restore(state, progress["training"], restore_environments)
         if self.evaluation and progress["evaluation"]:
             cut_short += self.evaluation.restore(progress["evaluation"], restore_environments)
+        self._skipped = progress.get("skipped", 0)
+        if (length := self._settings.training_steps) != earlier_training_steps:
+            self._fit_iteration(length)
         return cut_short
+
+    def _fit_iteration(self, length: int) -> None:
+        """Ends the current one at the multiple of `length` that best gives it that length."""
+        steps = self.training.steps
+        end = max(round(self.tally.first_step / length) + 1, math.ceil(steps / length))
+        if self.is_evaluating:  # its training is over
+            end = round(steps / length)
+        self._skipped = end - 1 - self.tally.iteration
 
     def _count(self, phase: str, ended: list[tuple[int, Episode]], log: RunLog) -> None:
         tally = self.tally

@@ -64,8 +64,9 @@ class HostReplay:
     def _trace_observe(
         self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
     ) -> tuple[TrainState, Totals, Array]:
-        rewards, trajectory, reports = self._program.transform(state.rewards, trajectory, ticket)
+        rewards, transformed, reports = self._program.transform(state.rewards, trajectory, ticket)
         totals = self._program.count_reports(totals, reports, trajectory, step)
+        trajectory = transformed
         agent_state = self._agent.observe(state.agent, trajectory)
         return TrainState(agent_state, rewards), totals, trajectory.steps.reward
 

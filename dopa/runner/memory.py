@@ -1,6 +1,7 @@
-"""Refusing a replay that cannot fit, at the start rather than hours in."""
+"""Refusing what cannot fit, at the start rather than hours in."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ import jax
 import psutil
 
 from dopa import cores, gpus
-from dopa.errors import DopaError
-from dopa.replay.ring import is_ring
+from dopa.errors import DopaError, TooLargeError
+from dopa.replay.buffer import ReplayState
 from dopa.types import Tree
 
 _WORKING_SPACE = 0.5e9  # bytes, for compiling, batches and checkpoints
+_SMALLEST_PROCESS = 30e6
 _CGROUP_NAMES = {1: ("memory.limit_in_bytes", "total_rss"), 2: ("memory.max", "anon")}
 
 
@@ -24,24 +26,51 @@ class ReplayTooLargeError(DopaError):
 
 
 def check_state_fits(state_shapes: Tree, devices: Sequence[Any], copies: int = 1) -> None:
-    """Each of the devices holds all of it."""
-    rings = [node for node in jax.tree.leaves(state_shapes, is_ring) if is_ring(node)]
-    replay_bytes = copies * sum(ring.num_bytes for ring in rings)
-    all_bytes = copies * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state_shapes))
+    """Each of the devices holds all of it, `copies` times."""
+    nodes = jax.tree.leaves(state_shapes, lambda node: isinstance(node, ReplayState))
+    replays = [node for node in nodes if isinstance(node, ReplayState)]
+    weights = [node for node in nodes if not isinstance(node, ReplayState)]
+    replay_bytes, agent_bytes = copies * num_bytes(replays), copies * num_bytes(weights)
     free, where = min(map(free_bytes, devices))
-    is_free = f"{free / 1e9:,.2f} GB of {where} is free."
-    if (agent_bytes := all_bytes - replay_bytes) > free:
-        raise DopaError(
-            f"The agent's weights and optimiser need {agent_bytes / 1e9:,.2f} GB, but {is_free} "
-            "Stop what else uses it, or make the network smaller."
-        )
+    shortage = f" for {copies:,} of Runner.num_seeds" * (copies > 1)
+    shortage += f", but {free / 1e9:,.2f} GB of {where} is free."
     room = max(free - 3 * agent_bytes - min(_WORKING_SPACE, free / 2), 0)
-    if replay_bytes <= room:
-        return
-    capacity = int(0.95 * room / replay_bytes * rings[0].length * rings[0].num_lanes)
-    rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
-    shortage = f"The replay needs {replay_bytes / 1e9:,.2f} GB, but {is_free}"
-    raise ReplayTooLargeError(shortage, f"ReplayBuffer.max_capacity = {rounded} would fit.")
+    if agent_bytes > free or (replays and not room):
+        raise TooLargeError(
+            f"The network's weights and optimiser need {agent_bytes / 1e9:,.2f} GB and room to "
+            f"update them{shortage} Make the network smaller, or free some memory.",
+            max(weights, key=num_bytes).shape,
+        )
+    if replay_bytes > room:
+        ring = replays[0].ring
+        capacity = int(0.95 * room / replay_bytes * ring.length * ring.num_lanes)
+        rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
+        raise ReplayTooLargeError(
+            f"The replay needs {replay_bytes / 1e9:,.2f} GB{shortage}",
+            f"ReplayBuffer.max_capacity = {rounded} would fit.",
+        )
+
+
+def check_array_fits(what: str, needed: int, shape: tuple[int, ...], device: Any) -> None:
+    if needed > _WORKING_SPACE and needed > (free := free_bytes(device))[0]:
+        raise TooLargeError(
+            f"{what} needs {needed / 1e9:,.2f} GB, but {free[0] / 1e9:,.2f} GB of {free[1]} is "
+            "free.",
+            shape,
+        )
+
+
+def check_processes_fit(setting: str, count: int) -> None:
+    free, where = free_host_bytes()
+    if count * _SMALLEST_PROCESS > free:
+        raise DopaError(
+            f"{setting} is {count:,}, and so many processes do not fit in the {free / 1e9:,.2f} GB "
+            f"of {where} that is free. Lower it."
+        )
+
+
+def num_bytes(tree: Tree) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def free_container_bytes(

@@ -9,11 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from dopa.errors import DopaError
+from dopa.rl.statistics import Moments
+from dopa.runner import traces
 from dopa.runner.compiler import Compiler, Threads
 from dopa.runner.keys import Stream, key_for, ticket
+from dopa.runner.memory import check_array_fits, num_bytes
 from dopa.runner.rewards import apply_transforms, create_transforms
 from dopa.runner.settings import RunnerSettings
-from dopa.runner.totals import MetricTotals, Totals
+from dopa.runner.totals import HUGE, MetricTotals, Totals
 from dopa.types import (
     Agent,
     Array,
@@ -47,6 +50,7 @@ class Program:
         if isinstance(agent, HasPopulation):
             self.has_population, self.acting_policy = True, agent.population_policy
             settings.refuse("overlap_updates", unless="the agent can learn from an older policy")
+        self._copies, self._clips_rewards = settings.num_seeds, settings.clip_rewards
         self._traced_act = jax.jit(functools.partial(agent.act, training=True))
         self._traced_learn = jax.jit(self._learn)
         self.state_shapes = _bare(self.init.eval_shape(ticket(0, Stream.INIT), None))
@@ -81,6 +85,7 @@ class Program:
     def count_reports(
         self, totals: Totals, reports: list[Metrics], trajectory: Trajectory, step: Array
     ) -> Totals:
+        totals = self.totals.note_huge(totals, self._huge_values(trajectory), trajectory, step)
         means = {name: value for metrics in reports for name, value in metrics.items()}
         return self.totals.add(totals, means, trajectory.is_transition.sum(), step)
 
@@ -91,13 +96,37 @@ class Program:
         totals = self.count_reports(totals, reports, trajectory, step)
         return state, self.totals.add_updates(totals, metrics, step)
 
+    def check_work_fits(self) -> None:
+        """Judges by the largest array on the way, which is too little rather than too much."""
+        stored = {x.shape for x in jax.tree.leaves(self.state_shapes)}
+        arrays = [x for jaxpr in self.jaxprs for x in traces.arrays(jaxpr) if x.shape not in stored]
+        if largest := max(arrays, key=num_bytes, default=None):
+            needed = self._copies * num_bytes(largest) // len(self.compiler.devices)
+            what = f"An array of shape {largest.shape}, in acting or learning,"
+            check_array_fits(what, needed, largest.shape, self.compiler.devices[0])
+
+    def _huge_values(self, trajectory: Trajectory) -> Array | None:
+        """[T + 1, B]: where a number would overflow the running variance that it goes into."""
+        states = jax.tree.leaves(self.state_shapes.rewards, lambda x: isinstance(x, Moments))
+        ranks = [state.mean.ndim for state in states if isinstance(state, Moments)]
+        watched = [trajectory.steps.reward] if ranks and not self._clips_rewards else []
+        if any(ranks) or jax.tree.leaves(getattr(self.policy_shapes, "normalizer", None)):
+            watched += jax.tree.leaves(trajectory.steps.observation)
+        huge = [
+            (jnp.abs(x) > HUGE).any(tuple(range(2, x.ndim)))
+            for x in watched
+            if x.dtype == jnp.float32
+        ]
+        return functools.reduce(jnp.logical_or, huge) if huge else None
+
     def _trace(self, row: Step) -> None:
         agent, spec = self.agent, self.spec
         self.policy_shapes = jax.eval_shape(agent.policy, self.state_shapes.agent)
         self._acting_shapes = _bare(jax.eval_shape(self.acting_policy, self.state_shapes.agent))
         memory = jax.eval_shape(lambda: agent.initial_memory(spec.num_envs))
         key = jax.eval_shape(key_for, ticket(0, Stream.ACT))
-        action, _, extras = self._traced_act.eval_shape(self._acting_shapes, memory, row, key)
+        acting = self._traced_act.trace(self._acting_shapes, memory, row, key)
+        action, _, extras = acting.out_info
         _check_action(action, spec)
         # Even in a run that never evaluates: its policy needs the bindings that this reads.
         jax.eval_shape(
@@ -108,7 +137,11 @@ class Program:
         self.trajectory_shapes = trajectory = Trajectory(
             _rows(row, length + 1), _rows(action, length), self._extras_shapes, memory
         )
+        needed, rows = 2 * self._copies * num_bytes(trajectory), length * spec.num_envs
+        what = f"A rollout of {rows:,} steps" + " for each of Runner.num_seeds" * (self._copies > 1)
+        check_array_fits(what, needed, (rows, self._copies), self.compiler.devices[0])
         traced = self._traced_learn.trace(self.state_shapes, trajectory, ticket(0, Stream.LEARN))
+        self.jaxprs = acting.jaxpr.jaxpr, traced.jaxpr.jaxpr
         self.totals = MetricTotals(*traced.out_info[1])
         if len(self.compiler.devices) > 1 and "sharding_constraint" not in str(traced.jaxpr):
             raise DopaError(

@@ -27,7 +27,7 @@ class ProgressMeter:
 
     def refresh(self) -> None:
         experiment, now = self._experiment, time.monotonic()
-        steps, total = experiment.training.steps, self._settings.total_steps
+        steps, total = experiment.training.steps, experiment.total_steps
         if experiment.is_evaluating:
             self._evaluation_seconds[experiment.tally.iteration] += now - self._last_time
         elif self._has_refreshed:  # the time before the first refresh is mostly compiling

@@ -66,6 +66,7 @@ class RowLoop:
         self, start_from: Policy | None, notice: Callable[[str], None], profiler: Profiler
     ) -> Training:
         settings, learner = self._settings, self._place_replay(notice)
+        self.program.check_work_fits()
         create = OverlappedTraining if settings.overlap_updates else Training
         watch, advice = None, advice_for(settings)
         if advice and self.program.compiler.is_accelerator and type(self._envs) is not VectorBatch:

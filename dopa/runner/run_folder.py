@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ import filelock
 
 from dopa import files, installation
 from dopa.config.operative import OperativeConfig, may_change_on_resume
+from dopa.envs.spec_json import spec_from_json
 from dopa.errors import DopaError
+from dopa.runner.folder_lock import FolderLock
+from dopa.types import EnvSpec
 
 FORMAT, VERSION = files.RUN_FORMAT
 _RESULTS = "episodes.jsonl", "metrics.jsonl", "policy", "policies"
@@ -18,30 +22,54 @@ _OWN_NAMES = *_RESULTS, "checkpoints", "config.gin", "curve.png", "run.json", "t
 
 
 class RunFolder:
+    """`path` is for messages, and `handle` for writing."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._description: dict[str, bytes] = {}
+
+    @property
+    def handle(self) -> Path:
+        return self._lock.handle
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when the process ends, however it ends."""
-        lock = filelock.FileLock(self.path / ".dopa.lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise DopaError(
-                f"Another process is already training in {self.path}. Stop it, or choose another "
-                "--base_dir."
-            ) from None
-        except OSError as error:
-            raise DopaError(
-                f"Cannot use {self.path} as the run's folder: {error.strerror}. Choose another "
-                "--base_dir."
-            ) from None
-        try:
+        with contextlib.ExitStack() as self._locks:
+            try:
+                self.take(self.path)
+            except filelock.Timeout:
+                raise DopaError(
+                    f"Another process is already training in {self.path}. Stop it, or choose "
+                    "another --base_dir."
+                ) from None
+            except OSError as error:
+                raise DopaError(
+                    f"Cannot use {self.path} as the run's folder: {error.strerror}. Choose another "
+                    "--base_dir."
+                ) from None
             yield
-        finally:
-            lock.release()
+
+    def take(self, path: Path) -> None:
+        """Makes that the run's folder."""
+        self._lock = self._locks.enter_context(contextlib.closing(FolderLock(path)))
+        self.path, self._place = path, self._lock.locate()
+
+    def follow(self) -> bool:
+        """Returns whether it has moved, and writes again any of its description that is gone."""
+        place = self._lock.locate()
+        if has_moved := place != self._place:
+            self.path = self._place = place
+        for name, content in self._description.items():
+            if not (self.handle / name).exists():
+                files.write_atomically(self.handle / name, content)
+        return has_moved
+
+    def earlier_spec(self) -> EnvSpec | None:
+        """Of a run that has a checkpoint here. What is damaged is refused later."""
+        for manifest in self.path.glob("checkpoints/ckpt.*/manifest.json"):
+            with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
+                return spec_from_json(json.loads(manifest.read_bytes())["summary"]["spec"])
+        return None
 
     def check_may_start(self, awaits_first_checkpoint: bool) -> OperativeConfig | None:
         """Where there is no checkpoint. Returns the settings of an attempt that left logs."""
@@ -73,8 +101,9 @@ class RunFolder:
             "versions": installation.versions(),
             "config": dataclasses.asdict(config),
         }
-        files.write_atomically(self.path / "run.json", files.to_json(record))
-        files.write_atomically(self.path / "config.gin", gin_text.encode())
+        self._description = {"run.json": files.to_json(record), "config.gin": gin_text.encode()}
+        for name, content in self._description.items():
+            files.write_atomically(self.handle / name, content)
 
 
 def describe_changes(config: OperativeConfig, earlier: OperativeConfig) -> str:

@@ -1,7 +1,6 @@
 """The Runner: builds a run from gin's bindings, then starts it or resumes it."""
 
 import contextlib
-import errno
 import os
 import time
 from collections.abc import Callable
@@ -10,20 +9,23 @@ from typing import Any
 
 import jax
 
+from dopa import files
 from dopa.config import names
 from dopa.config.bindings import Bindings, Key
 from dopa.config.operative import OperativeConfig, unused_bindings
 from dopa.envs.spec_json import spec_to_json
 from dopa.errors import DopaError
 from dopa.metrics.console import Console
-from dopa.runner import devices
+from dopa.runner import devices, watchdog
 from dopa.runner.assembly import Assembly
 from dopa.runner.compiler import Compiler, tune_process
 from dopa.runner.interrupts import StopRequest
 from dopa.runner.profiler import Profiler
 from dopa.runner.progress import ProgressMeter
+from dopa.runner.run_folder import RunFolder
 from dopa.runner.seed_run import SeedRun
 from dopa.runner.settings import Checkpointer, RunnerSettings
+from dopa.runner.sizes import naming_the_setting
 
 _PROTOCOL = (
     "training_steps",
@@ -72,11 +74,20 @@ class Runner:
             )
 
     def run_experiment(self) -> None:
-        """Trains to the end. Ctrl-C and SIGTERM take effect once a checkpoint is written."""
+        """Trains to the end. Ctrl-C and other signals take effect once a checkpoint is written."""
         tune_process()
-        settings = self._settings
+        settings, self._stop = self._settings, StopRequest()
+        self._runs: list[SeedRun] = []
+        self._beats = 0  # of progress that adds no training steps
         with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(self._stop.on_lost_output())
             self._console = cleanup.enter_context(contextlib.closing(Console()))
+            cleanup.enter_context(watchdog.watching(self._progress, self._console.notice))
+            if os.name == "nt":
+                self._console.notice(
+                    "dopa supports Windows only through WSL2. Here, a file that another program "
+                    "has open cannot be replaced, and that stops a checkpoint."
+                )
             self._devices = devices.choose(
                 settings.device, settings.num_devices, self._console.notice
             )
@@ -86,7 +97,11 @@ class Runner:
             cleanup.enter_context(jax.default_device(self._devices[0]))
             cleanup.enter_context(self._bindings.active())
             compiler = Compiler(self._devices, settings.compute_dtype, settings.deterministic)
-            assembly = Assembly(settings, self._bindings, compiler, cleanup, self._ray_address)
+            cleanup.enter_context(naming_the_setting(self._bindings))
+            earlier = RunFolder(self._folder_of(settings.seed)).earlier_spec()
+            assembly = Assembly(
+                settings, self._bindings, compiler, cleanup, self._ray_address, earlier
+            )
             if settings.num_workers == "auto":
                 self._console.say(f"Workers: {assembly.num_workers}")
             config = OperativeConfig.of(self._bindings)
@@ -96,20 +111,25 @@ class Runner:
             try:
                 self._start_or_resume(assembly, config, cleanup)
             except OSError as error:
-                if not _is_out_of_space(error):
+                if not files.is_out_of_space(error):
                     raise
                 raise DopaError(
                     f"There is no space left to write in {self._base_dir}. The earlier "
                     "checkpoints are whole: free some space, and run the same command again."
                 ) from None
 
+    def _folder_of(self, seed: int) -> Path:
+        return self._base_dir / f"seed_{seed}" if self._settings.num_seeds > 1 else self._base_dir
+
+    def _progress(self) -> tuple[int, ...]:
+        return self._beats, *(run.experiment.training.steps for run in self._runs)
+
     def _start_or_resume(
         self, assembly: Assembly, config: OperativeConfig, cleanup: contextlib.ExitStack
     ) -> None:
         settings, console, runs = self._settings, self._console, []
         for seed in settings.seeds:
-            path = self._base_dir / f"seed_{seed}" if settings.num_seeds > 1 else self._base_dir
-            runs.append(run := SeedRun(path, seed, settings, self._rules, console))
+            runs.append(run := SeedRun(self._folder_of(seed), seed, settings, self._rules, console))
             cleanup.enter_context(run.folder.locked())
             run.find_checkpoint(config, self._allow_config_change)
         for run in runs:
@@ -127,11 +147,12 @@ class Runner:
         for run in unfinished:
             self._describe_run(run, assembly, config)
             run.begin_logs(cleanup)
+        self._runs = unfinished
         self._run(unfinished, profiler)
 
     def _run(self, runs: list[SeedRun], profiler: Profiler) -> None:
         console, save = self._console, profiler.timed("saving", SeedRun.save)
-        with StopRequest() as stop:
+        with (stop := self._stop).on_signals():
             left = self._advance(runs, stop, profiler, save)
             for run in left:
                 save(run)
@@ -140,15 +161,21 @@ class Runner:
         if left:
             console.say(
                 f"Stopped at step {left[0].experiment.training.steps:,}, with a checkpoint "
-                "written. Run the same command again to resume."
+                f"written. {self._how_to_resume(left[0])}"
             )
         elif self._settings.num_seeds > 1:
             console.say(f"Finished. To compare the seeds: python -m dopa.report {self._base_dir}")
         else:
             runs[0].log.show_curve()
-            console.say(f"Finished. The curve is {self._base_dir / 'curve.png'}")
+            console.say(f"Finished. The curve is {runs[0].folder.path / 'curve.png'}")
         if stop.signal:
             stop.honour()
+
+    def _how_to_resume(self, run: SeedRun) -> str:
+        if run.folder.path == self._folder_of(run.seed):
+            return "Run the same command again to resume."
+        path = run.folder.path.parent if self._settings.num_seeds > 1 else run.folder.path
+        return f"To resume, run the same command with --base_dir={path}"
 
     def _advance(
         self, runs: list[SeedRun], stop: StopRequest, profiler: Profiler, save: Callable[..., None]
@@ -159,7 +186,9 @@ class Runner:
         with contextlib.closing(self._console):
             while True:
                 # Seeds train together, so one that has other work holds the rest back.
-                for run in [run for run in runs if not run.experiment.is_training] or runs:
+                others = [run for run in runs if not run.experiment.is_training]
+                self._beats += len(others)
+                for run in others or runs:
                     run.advance()
                     if run.experiment.is_finished:
                         save(run)
@@ -207,8 +236,3 @@ class Runner:
         }
         gin_text = OperativeConfig.of(self._bindings, names.short_name).to_gin()
         run.folder.describe_run(facts, config, gin_text)
-
-
-def _is_out_of_space(error: OSError) -> bool:
-    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-    return error.errno in codes or any(os.strerror(code) in str(error) for code in codes)

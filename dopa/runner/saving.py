@@ -45,7 +45,7 @@ class Saver:
             "iterations": experiment.tally.iteration,
             "env_steps": experiment.training.steps,
             "best_score": self._best_score,
-            "log_lengths": log.commit(),
+            **log.commit(),
             "spec": spec_to_json(self._spec),
             "config": dataclasses.asdict(self._config),
         }
@@ -58,10 +58,13 @@ class Saver:
         """Returns how many episodes had to be cut short."""
         try:
             for name, value in spec_to_json(self._spec).items():
-                if (stored := checkpoint.summary["spec"][name]) != value:
+                if (stored := checkpoint.summary["spec"].get(name)) != value:
                     raise DopaError(f"{name} is {stored!s:.150} there, but {value!s:.150} here")
             state, progress = self._store.restore(checkpoint, self._experiment.training.state)
-            cut_short = self._experiment.restore(state, progress)
+            earlier = OperativeConfig(**checkpoint.summary["config"]).value_of(
+                "Runner.training_steps"
+            )
+            cut_short = self._experiment.restore(state, progress, int(earlier or 0))
         except StateLostError:
             raise
         except DopaError as error:
@@ -83,8 +86,8 @@ class Saver:
         ]
         is_best = score is not None and (self._best_score is None or score > self._best_score)
         if self._rules.keep_best_policy and is_best:
-            self._best_score = score
             self._write_policy(Path("policies", "best"))
+            self._best_score = score
 
     def _write_policy(self, name: Path) -> None:
         if (policy := self._experiment.training.policy) is not None:  # a Player has none

@@ -1,11 +1,18 @@
 """One seed's folder: starting or resuming what is in it, and keeping it up to date."""
 
 import contextlib
+import errno
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from dopa import files
 from dopa.checkpoint.store import Checkpoint, CheckpointStore
 from dopa.config.operative import OperativeConfig
+from dopa.downloads import cache_folder
 from dopa.envs.seeds import seed_global_generators
 from dopa.errors import DopaError
 from dopa.metrics.console import Console
@@ -16,12 +23,15 @@ from dopa.runner.saving import Saver
 from dopa.runner.settings import Checkpointer, RunnerSettings
 from dopa.types import EnvSpec
 
+_FOLDER_TROUBLES = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR}
+_FOLDER_TROUBLES |= {errno.EEXIST, errno.EIO, errno.ESTALE, errno.ENOTCONN}
+
 
 class SeedRun:
     def __init__(
         self, path: Path, seed: int, settings: RunnerSettings, rules: Checkpointer, console: Console
     ) -> None:
-        self.folder, self.seed = RunFolder(path), seed
+        self.folder, self.seed, self._first_path = RunFolder(path), seed, path
         self._store = CheckpointStore(path / "checkpoints")
         self._settings, self._rules, self._console = settings, rules, console
         self.checkpoint: Checkpoint | None = None
@@ -34,6 +44,7 @@ class SeedRun:
     def find_checkpoint(self, config: OperativeConfig, allow_config_change: bool) -> None:
         """Refuses where work would be lost or mixed."""
         self.checkpoint = self._store.find_latest(self._console.notice)
+        self._store.folder = self.folder.handle / "checkpoints"
         if self.checkpoint:
             earlier: OperativeConfig | None = OperativeConfig(**self.checkpoint.summary["config"])
         else:
@@ -42,7 +53,8 @@ class SeedRun:
         if changes and not allow_config_change:
             raise DopaError(
                 f"The run in {self.folder.path} has other settings:{changes}\nChoose another "
-                "--base_dir, or pass --allow_config_change to go on with the new ones."
+                "--base_dir, pass --allow_config_change to go on with the new ones, or keep its "
+                f"own with --gin_files={self.folder.path / 'config.gin'}"
             )
         if changes:
             self._console.notice(f"Going on with changed settings:{changes}")
@@ -73,18 +85,64 @@ class SeedRun:
     def begin_logs(self, cleanup: contextlib.ExitStack) -> None:
         if not self.checkpoint:
             self._store.begin()
-        lengths: dict[str, Any] = self.checkpoint.summary["log_lengths"] if self.checkpoint else {}
+        summary = self.checkpoint.summary if self.checkpoint else {}
         label = f"Seed {self.seed} | " if self._settings.num_seeds > 1 else ""
-        self.log = RunLog(self.folder.path, self._title, self._console, lengths, label)
+        self.log = RunLog(self.folder.handle, self._title, self._console, summary, label)
         cleanup.callback(self.log.close)
 
     def advance(self) -> None:
-        self.experiment.advance(self.log, self.saver.keep_policies)
+        self.experiment.advance(self.log, self._end_iteration)
 
     def save(self) -> None:
         if self.experiment.is_finished:
-            self.log.draw()
-        self.saver.save(self.log)
+            self._write(self.log.draw)
+        self._write(lambda: self.saver.save(self.log))
+
+    def _end_iteration(self, record: dict[str, Any]) -> None:
+        self._write(self.log.publish)
+        self._write(lambda: self.saver.keep_policies(record))
+
+    def _write(self, work: Callable[[], None]) -> None:
+        """Does it in the run's folder, wherever that now is, or else in a new one."""
+        lost = self.folder.path
+        for place in itertools.chain([None], self._other_places()):
+            try:
+                if place:
+                    self.folder.take(place)
+                    self.saver.due_at = 0
+                self._furnish()
+                work()
+            except OSError as error:
+                if files.is_out_of_space(error) or (
+                    error.errno and error.errno not in _FOLDER_TROUBLES
+                ):  # Orbax gives none
+                    raise
+                if not place:
+                    reason = error.strerror or str(error)
+                continue
+            if place:
+                self._console.notice(
+                    f"The run can no longer write in {lost} ({reason}), so it goes on in {place}. "
+                    "To resume it, pass that as --base_dir, or move it back."
+                )
+            return
+        raise DopaError(f"The run can write neither in {lost} ({reason}) nor anywhere else.")
+
+    def _furnish(self) -> None:
+        if self.folder.follow():
+            self._console.notice(f"The run's folder is now {self.folder.path}. It goes on there.")
+        self._store.folder = self.folder.handle / "checkpoints"
+        self.log.keep_in(self.folder.handle)
+
+    def _other_places(self) -> Iterator[Path]:
+        """Beside the folder, in the home folder's cache, or among temporary files."""
+        is_seed = self._settings.num_seeds > 1
+        base, name = (
+            (self._first_path.parent, self._first_path.name) if is_seed else (self._first_path, "")
+        )
+        for parent in base.parent, cache_folder() / "rescued", Path(tempfile.gettempdir()):
+            if not (place := parent / f"{base.name}.rescued-{os.getpid()}" / name).exists():
+                yield place
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         steps = checkpoint.summary["env_steps"]

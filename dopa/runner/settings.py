@@ -12,6 +12,7 @@ from dopa.errors import DopaError
 from dopa.networks.precision import ComputeDtype
 
 _MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
+_MOST_SEEDS = 4096
 _WITHOUT_ACTORS = "num_seeds", "num_workers", "curriculum", "overlap_updates", "replay_memory"
 
 
@@ -91,6 +92,11 @@ class RunnerSettings:
             raise DopaError(
                 f"Runner.num_workers = {self.num_workers} is more than Runner.num_envs = "
                 f"{self.num_envs}, which they share. Lower the first or raise the second."
+            )
+        if self.num_seeds > _MOST_SEEDS:
+            raise DopaError(
+                f"Runner.num_seeds is {self.num_seeds:,}, and one run can have {_MOST_SEEDS:,}, "
+                "since each keeps files open. Lower it, and start several from other Runner.seed."
             )
         if self.seeds[-1] >= 2**32:
             raise DopaError("The last of Runner.num_seeds would pass 2**32 - 1. Lower Runner.seed.")

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.errors import DopaError
-from dopa.types import Array, Metrics
+from dopa.types import Array, Metrics, Trajectory
 
+HUGE = 1e18  # a sum of such squares overflows float32
 _NEVER = np.iinfo(np.int32).max
 _RUNNERS_OWN = (
     "iteration",
@@ -25,6 +26,15 @@ class Totals(NamedTuple):
     counts: Array  # of the updates that an agent's metric is summed over; for others, of steps
     sums: Array
     first_bad_step: Array  # when the metric was first NaN or infinite
+    first_huge_step: Array  # one number: when the environment first gave one too large to normalise
+
+
+def huge_value_error(when: str) -> DopaError:
+    return DopaError(
+        f"{when}, the environment gave an observation or reward beyond {HUGE:g}, which would ruin "
+        "the running statistics that normalise it. Nothing since the last checkpoint was saved. "
+        "Correct the environment, or clip that value in a wrapper."
+    )
 
 
 class MetricTotals:
@@ -57,9 +67,22 @@ class MetricTotals:
             totals.counts + count * np.array([name in means for name in self._names], np.int32),
             totals.sums + count * values,
             jnp.minimum(totals.first_bad_step, bad_step),
+            totals.first_huge_step,
         )
 
+    def note_huge(
+        self, totals: Totals, is_huge: Array | None, trajectory: Trajectory, step: Array
+    ) -> Totals:
+        """`is_huge` is for the trajectory's rows, of which the last came at `step`."""
+        if is_huge is None:
+            return totals
+        taken = jnp.pad(trajectory.is_transition.sum(1).cumsum(), (1, 0))
+        first = jnp.where(is_huge.any(1), step - taken[-1] + taken, _NEVER).min()
+        return totals._replace(first_huge_step=jnp.minimum(totals.first_huge_step, first))
+
     def check_finite(self, totals: Totals) -> None:
+        if (step := int(totals.first_huge_step)) < _NEVER:
+            raise huge_value_error(f"At step {step}")
         steps = np.array(totals.first_bad_step)
         if (step := steps.min(initial=_NEVER)) < _NEVER:
             culprits = [name for name, at in zip(self._names, steps, strict=True) if at == step]
@@ -88,4 +111,5 @@ class MetricTotals:
     def from_plain(self, plain: dict[str, Any]) -> Totals:
         counts = np.array([plain["counts"].get(name, 0) for name in self._names], np.int32)
         sums = np.array([plain["sums"].get(name, 0) for name in self._names], np.float32)
-        return Totals(np.int32(plain["updates"]), counts, sums, np.full_like(counts, _NEVER))
+        never = np.full_like(counts, _NEVER), np.int32(_NEVER)
+        return Totals(np.int32(plain["updates"]), counts, sums, *never)

@@ -94,6 +94,15 @@ def test_impalas_frames_travel_once_and_the_learner_sees_what_the_actor_saw():
             assert number == 0 or len(pickle.dumps(sent)) < 7 * 36 * 36
 
 
+def test_an_actor_refuses_an_observation_too_large_to_normalise():
+    spike = ["import tests.envs.test_mistakes", "Runner.create_environment_fn = @Spike"]
+    bindings = *small("dqn", spike), "Spike.place = 0", "DQNAgent.normalize_observations = True"
+    with actor_here(apex_actor(1), *bindings, PRIORITIZED) as (actor, policy):
+        actor.play(policy, 9)
+        with pytest.raises(dopa.DopaError, match="step 18, the environment gave an observation"):
+            actor.play(policy, 9)
+
+
 def test_apexs_frames_travel_once():
     with actor_here(apex_actor(1), *small("dqn", PONG), PRIORITIZED) as (actor, policy):
         trajectory = actor.play(policy, 9)

@@ -22,7 +22,7 @@ def vector(creators, mode, **rules):
     return VectorBatch(env, LaneRules(0, "train", **rules))
 
 
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("mode", list(AutoresetMode))
 @pytest.mark.parametrize("limit", [None, 3])
 def test_the_rows_are_those_of_single_environments(mode, limit):
     creators = iter(UNEQUAL)

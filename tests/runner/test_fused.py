@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import av
@@ -105,3 +106,17 @@ def test_a_wrapper_is_not_left_out_in_silence():
         assert "ClipReward cannot be compiled" in assembly.notices[0]
         assembly.envs.advance([0])
         assert assembly.envs.rows().reward == 0.5
+
+
+@pytest.mark.parametrize("agent", ["ppo", "acktr"])
+def test_many_seeds_make_no_batched_lapack_call(agent):
+    """One of those can wait for ever for XLA's own threads."""
+    bindings = *small(agent, gym("phys2d/CartPole-v1")), "Runner.num_seeds = 7"
+    with assembled(*bindings) as assembly:
+        cohort = assembly.loop.cohort
+        start = cohort.start.trace(np.arange(7, dtype=np.uint32), None)
+        programs = start, cohort.run.trace(start.out_info, np.int32(1))
+        texts = [each.lower().as_text() for each in programs]
+    calls = [re.findall(r"@lapack_\w+.* : \(tensor<([\dx]+)xf32>", text) for text in texts]
+    assert calls[0] and bool(calls[1]) == (agent == "acktr")
+    assert all(shape.count("x") == 1 for shape in calls[0] + calls[1])

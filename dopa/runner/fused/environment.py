@@ -52,6 +52,7 @@ class JaxLanes:
         shell = as_gym_environment(env)
         self.name, self.close = name_of(shell), shell.close
         self.protocol = shell.metadata.get("protocol", {})
+        self.statistics_problems: list[str] = []  # no such wrapper can be compiled
         space = shell.action_space
         self._place = action_placer(space, jnp)
         self._action_dtype = array_dtype(space)

@@ -49,6 +49,7 @@ class FusedLoop:
         """Allocates every seed's state."""
         settings, program = self._settings, self.program
         check_state_fits(program.state_shapes, program.compiler.devices, settings.num_seeds)
+        program.check_work_fits()
         start_from = None if is_resuming else read_initial_policy(settings, program, self._name)
         self.cohort.begin(settings.seeds, start_from)
         members: list[FusedTraining] = []

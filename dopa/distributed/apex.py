@@ -178,7 +178,8 @@ class ApeXTraining(ActorTraining):
         super()._hand_out_jobs()
         may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
         while may_draw and self._replay.fetches < self._apex.prefetch:
-            self._replay.fetch(ticket(self._settings.seed, Stream.DRAW, self._fetches))
+            draw_ticket = ticket(self._settings.seed, Stream.DRAW, self._fetches)
+            self._replay.fetch(draw_ticket, self._updates)
             self._fetches += 1
 
     def _receive(self, actor: Member, job: Any, report: Report) -> None:

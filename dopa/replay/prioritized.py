@@ -1,17 +1,24 @@
-"""Prioritised replay (Schaul et al., 2016), with both exponents fixed at 0.5 as in Dopamine."""
+"""Prioritised replay (Schaul et al., 2016). The default exponents are Dopamine's."""
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
+from dopa.config.parameters import Fraction, Range, check, configurable
+from dopa.errors import DopaError
 from dopa.replay import sum_tree
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, Row, to_rows
 from dopa.types import Array, Trajectory
+
+# At 2 a priority is the loss itself. Beyond, small ones would round to 0, which marks empty slots.
+_Exponent = Annotated[float, Range("from 0 to 2", lambda value: 0 <= value <= 2)]
 
 
 class Priorities(NamedTuple):
     tree: sum_tree.SumTree  # 0 for every slot that starts no whole transition
     largest_seen: Array
+    updates: Array | None = None  # counted only where a schedule reads them
 
 
 def priorities_from(losses: Array) -> Array:
@@ -19,22 +26,44 @@ def priorities_from(losses: Array) -> Array:
     return jnp.sqrt(losses + 1e-10)
 
 
+@configurable
 class PrioritizedReplayBuffer(ReplayBuffer):
-    """A new transition gets the largest priority seen. gin's `ReplayBuffer.*` settings apply."""
+    """A new transition gets the largest priority seen. gin's `ReplayBuffer.*` settings apply.
+
+    An agent's priority is the root of its loss: with squared error, the absolute TD error.
+
+    Args:
+        priority_exponent: The paper's alpha. A transition is drawn in proportion to its priority
+            to this power.
+        importance_exponent: The paper's beta. A transition's weight is its probability to minus
+            this power, over the batch's largest. A number, or a schedule over the updates such as
+            `@optax.linear_schedule()`.
+    """
+
+    def __init__(
+        self, *, priority_exponent: _Exponent = 1.0, importance_exponent: Any = 0.5, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.priority_exponent = priority_exponent
+        self.importance_exponent = _fraction_or_schedule(importance_exponent)
 
     def init(self, example: Trajectory) -> ReplayState:
         ring = super().init(example).ring
-        return ReplayState(
-            ring, Priorities(sum_tree.empty(ring.length * self.num_envs), jnp.float32(1))
-        )
+        tree = sum_tree.empty(ring.length * self.num_envs)
+        updates = jnp.int32(0) if callable(self.importance_exponent) else None
+        return ReplayState(ring, Priorities(tree, jnp.float32(1), updates))
+
+    def to_leaves(self, priorities: Array) -> Array:
+        """What the sum tree holds for an agent's priorities."""
+        return priorities if self.priority_exponent == 1 else priorities**self.priority_exponent
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
         return self.write(state, to_rows(trajectory), priorities)
 
     def write(self, state: ReplayState, new_rows: Row, priorities: Array) -> ReplayState:
-        """Stores T + 1 rows, with the priorities of the first T."""
-        ring, (tree, largest_seen) = state.ring.write(new_rows), state.priorities
+        """Stores T + 1 rows, with the leaves of the first T."""
+        ring, tree = state.ring.write(new_rows), state.priorities.tree
         # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.
         added = len(priorities)
         rows = state.ring.cursor + jnp.arange(added + self.stack_size)
@@ -43,19 +72,41 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)
         priorities = jnp.concatenate([priorities, kept])
         tree = sum_tree.update(tree, slots.ravel(), priorities.ravel())
-        return ReplayState(ring, Priorities(tree, largest_seen))
+        return ReplayState(ring, state.priorities._replace(tree=tree))
 
     def sample(self, state: ReplayState, key: Array) -> Batch:
         slot = sum_tree.sample(state.priorities.tree, key, self.batch_size)
         priorities = sum_tree.get(state.priorities.tree, slot)
-        # 1 / sqrt(probability), over the batch's largest; the total priority cancels.
-        return self.gather(state.ring, slot)._replace(
-            weight=jnp.sqrt(priorities.min() / priorities)
-        )
+        ratios = priorities.min() / priorities  # of probabilities; the total priority cancels
+        exponent = self.importance_exponent
+        if callable(exponent):
+            weight = ratios ** exponent(state.priorities.updates)
+        else:  # a power of 0.5 may round otherwise than Dopamine's root
+            weight = jnp.sqrt(ratios) if exponent == 0.5 else ratios**exponent
+        return self.gather(state.ring, slot)._replace(weight=weight)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
-        tree, largest_seen = state.priorities
-        tree = sum_tree.update(tree, batch.slot, priorities)
+        (tree, largest_seen, updates), leaves = state.priorities, self.to_leaves(priorities)
         return state._replace(
-            priorities=Priorities(tree, jnp.maximum(largest_seen, priorities.max()))
+            priorities=Priorities(
+                sum_tree.update(tree, batch.slot, leaves),
+                jnp.maximum(largest_seen, leaves.max()),
+                None if updates is None else updates + 1,
+            )
         )
+
+
+def _fraction_or_schedule(value: Any) -> Any:
+    label = "PrioritizedReplayBuffer.importance_exponent"
+    if not callable(value):
+        return check(label, value, Fraction)
+    try:
+        with jax.ensure_compile_time_eval():
+            first = float(value(0))
+    except TypeError:
+        raise DopaError(
+            f"{label} must be a number, or a function from the count of updates to one. "
+            "Write a schedule with (), as in @optax.linear_schedule()."
+        ) from None
+    check(f"The first value of {label}", first, Fraction)
+    return value

@@ -57,7 +57,7 @@ class SegmentReplay:
         """After a gap in the stream, the transitions that need rows from it are left out."""
         is_cut = follows_gap & (jnp.arange(self.length) < self._context)
         is_left_out = segment.is_last[self._behind :][: self.length] | is_cut[:, None]
-        priorities = jnp.where(is_left_out, 0, _usable(priorities))
+        priorities = jnp.where(is_left_out, 0, self._leaves(priorities))
         rows = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), segment)
         padded = jnp.pad(priorities, ((self._behind, self._ahead), (0, 0)))
         return self.replay.write(state, rows, padded)
@@ -69,11 +69,10 @@ class SegmentReplay:
         ring, tree = state.ring, state.priorities.tree
         rows = drawn_at - (drawn_at - slots // self.replay.num_envs) % ring.length
         is_same = rows >= self.replay.oldest_row(ring)
-        new = jnp.where(is_same, _usable(priorities), sum_tree.get(tree, slots))
+        new = jnp.where(is_same, self._leaves(priorities), sum_tree.get(tree, slots))
         priorities = state.priorities._replace(tree=sum_tree.update(tree, slots, new))
         return state._replace(priorities=priorities)
 
-
-def _usable(priorities: Array) -> Array:
-    """A NaN would spoil every draw, before the learner's own check could name its source."""
-    return jnp.nan_to_num(priorities, nan=1.0, posinf=1.0)
+    def _leaves(self, priorities: Array) -> Array:
+        """A NaN would spoil every draw, before the learner's own check could name its source."""
+        return self.replay.to_leaves(jnp.nan_to_num(priorities, nan=1.0, posinf=1.0))

@@ -1,9 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import stats
 
+import dopa
 from dopa.replay import sum_tree
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from tests.replay.model import Stream, check_batch
@@ -52,6 +54,52 @@ def test_samples_and_weights_match_a_plain_model_through_wrap_around():
             for number in numbers[:3]:
                 priorities[number] = float(new[numbers[:3] == number].max())
             largest = max(largest, float(new.max()))
+
+
+def create(**settings):
+    return PrioritizedReplayBuffer(
+        num_envs=1, stack_size=1, update_horizon=1, gamma=0.9, max_capacity=40, **settings
+    )
+
+
+@pytest.mark.parametrize(
+    ("alpha", "importance_exponent", "beta"),
+    [(0.6, 0.4, 0.4), (0.0, 1, 1.0), (2.0, optax.linear_schedule(0.2, 1.0, 4), 0.6)],
+)
+def test_the_exponents_shape_draws_and_weights(alpha, importance_exponent, beta):
+    buffer = create(
+        batch_size=5000, priority_exponent=alpha, importance_exponent=importance_exponent
+    )
+    stream, add, sample = Stream(0, 1), jax.jit(buffer.add), jax.jit(buffer.sample)
+    trajectory = stream.trajectory(8)
+    state = add(buffer.init(trajectory), trajectory)
+    batch = sample(state, jax.random.key(0))
+    for _ in range(2):
+        state = jax.jit(buffer.set_priorities)(state, batch, batch.slot + 1.0)
+    errors = {slot: slot + 1.0 for slot in set(batch.slot.tolist())}
+    trajectory = stream.trajectory(8)
+    new = 8 + np.flatnonzero(trajectory.is_transition)
+    errors |= dict.fromkeys(new.tolist(), max(errors.values()))
+
+    batch = jax.device_get(sample(add(state, trajectory), jax.random.key(1)))
+    check_frequencies(batch.slot, {slot: error**alpha for slot, error in errors.items()})
+    weights = np.array([errors[slot] for slot in batch.slot]) ** (-alpha * beta)
+    np.testing.assert_allclose(batch.weight, weights / weights.max(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"priority_exponent": -0.1}, "priority_exponent must be a number from 0 to 2"),
+        ({"importance_exponent": 1.5}, "importance_exponent must be a number from 0 to 1"),
+        ({"importance_exponent": optax.linear_schedule}, r"a schedule with \(\)"),
+        ({"importance_exponent": optax.constant_schedule}, r"a schedule with \(\)"),
+        ({"importance_exponent": lambda _: 4}, "The first value of .* from 0 to 1"),
+    ],
+)
+def test_a_bad_exponent_is_refused(settings, message):
+    with pytest.raises(dopa.DopaError, match=message):
+        create(**settings)
 
 
 @pytest.mark.exhaustive

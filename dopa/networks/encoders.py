@@ -74,9 +74,14 @@ class DefaultEncoder(nn.Module):
 
 @configurable
 class NatureCNN(DefaultEncoder):
-    """The three convolutions of Mnih et al. (2015). Dopamine pads them; the paper does not."""
+    """The three convolutions of Mnih et al. (2015). Dopamine pads them; the paper does not.
+
+    Attributes:
+        last_filters: Of the third convolution, which sets the number of features.
+    """
 
     padding: Literal["SAME", "VALID"] = "SAME"
+    last_filters: Count = 64
     needs_images: ClassVar[bool] = True
 
     def encode_image(self, x: Array) -> Array:
@@ -85,7 +90,20 @@ class NatureCNN(DefaultEncoder):
                 f"Without padding, NatureCNN needs images of {_SMALLEST_SCREEN} pixels a side, not "
                 f"{x.shape[1]} x {x.shape[2]}. Leave NatureCNN.padding unbound."
             )
-        return _nature_convolutions(x, self.layer_style, self.padding)
+        return _nature_convolutions(x, self.layer_style, self.padding, self.last_filters)
+
+
+@configurable
+class UnpaddedEncoder(DefaultEncoder):
+    """The default encoder, with the Nature CNN unpadded as in most papers' code.
+
+    Unlike `NatureCNN` it reads any space, so a config that binds it still runs on Atari's RAM.
+    """
+
+    def encode_image(self, x: Array) -> Array:
+        if min(x.shape[1:3]) < _SMALLEST_SCREEN:
+            return super().encode_image(x)
+        return _nature_convolutions(x, self.layer_style, "VALID")
 
 
 @configurable
@@ -191,8 +209,10 @@ def encode(
     return _flatten(features)
 
 
-def _nature_convolutions(x: Array, style: LayerStyle, padding: str = "SAME") -> Array:
-    for features, size, stride in (32, 8, 4), (64, 4, 2), (64, 3, 1):
+def _nature_convolutions(
+    x: Array, style: LayerStyle, padding: str = "SAME", last_filters: int = 64
+) -> Array:
+    for features, size, stride in (32, 8, 4), (64, 4, 2), (last_filters, 3, 1):
         x = style.activate(Conv(features, size, stride, style.kernel_init, padding)(x))
     return x
 

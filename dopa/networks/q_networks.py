@@ -5,6 +5,7 @@ from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.linen.initializers import Initializer
 
 from dopa.config.parameters import Count, NonNegative, configurable
 from dopa.networks.actor_critics import HiddenUnits, hidden_sizes
@@ -16,7 +17,12 @@ from dopa.types import Array, EnvSpec, Tree
 _INITIALIZERS = {
     "xavier_uniform": nn.initializers.xavier_uniform(),
     "variance_scaling": nn.initializers.variance_scaling(1 / math.sqrt(3), "fan_in", "uniform"),
+    "fan_in_uniform": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+    "he_normal": nn.initializers.he_normal(),
 }
+# He's factor of 2 makes up for a ReLU, and none follows the outputs.
+_OUTPUT_INITIALIZERS = _INITIALIZERS | {"he_normal": nn.initializers.lecun_normal()}
+InitializerName = Literal["xavier_uniform", "variance_scaling", "fan_in_uniform", "he_normal"]
 
 
 @configurable
@@ -25,6 +31,8 @@ class QNetwork(nn.Module):
 
     Attributes:
         hidden_units: By default (512,) after convolutions, and otherwise (256, 256).
+        initializer: Dopamine uses 'xavier_uniform' and 'variance_scaling'. 'fan_in_uniform' is
+            DeepMind's, within 1 / sqrt(inputs). 'he_normal' is PQN's, with LeCun's for the outputs.
         dueling: Adds a state's value to advantages with mean zero (Wang et al., 2016).
         noisy: The dense layers learn their own noise (Fortunato et al., 2018), for training only.
         initial_noise: Its starting scale: 0.1 in Dopamine, 0.5 in the paper.
@@ -36,7 +44,7 @@ class QNetwork(nn.Module):
     num_atoms: int | None = None
     encoder: ModuleFactory | None = None
     hidden_units: HiddenUnits = None
-    initializer: Literal["xavier_uniform", "variance_scaling"] = "xavier_uniform"
+    initializer: InitializerName = "xavier_uniform"
     dueling: bool = False
     noisy: bool = False
     initial_noise: NonNegative = 0.1
@@ -52,10 +60,10 @@ class QNetwork(nn.Module):
     def _style(self) -> LayerStyle:
         return LayerStyle(_INITIALIZERS[self.initializer], layer_norm=self.layer_norm)
 
-    def _dense(self, x: Array, features: int) -> Array:
+    def _dense(self, x: Array, features: int, kernel_init: Initializer | None = None) -> Array:
         if self.noisy:
             return NoisyDense(features, self.initial_noise)(x)
-        return Dense(features, self._style().kernel_init)(x)
+        return Dense(features, kernel_init or self._style().kernel_init)(x)
 
     def _hidden(self, x: Array, sizes: tuple[int, ...]) -> Array:
         for units in sizes:
@@ -63,10 +71,13 @@ class QNetwork(nn.Module):
         return x
 
     def _head(self, x: Array, num_atoms: int) -> Array:
-        outputs = self._dense(x, self.num_actions * num_atoms).reshape(*x.shape[:-1], -1, num_atoms)
+        kernel_init = _OUTPUT_INITIALIZERS[self.initializer]
+        outputs = self._dense(x, self.num_actions * num_atoms, kernel_init)
+        outputs = outputs.reshape(*x.shape[:-1], -1, num_atoms)
         if not self.dueling:
             return outputs
-        return self._dense(x, num_atoms)[..., None, :] + outputs - outputs.mean(-2, keepdims=True)
+        value = self._dense(x, num_atoms, kernel_init)
+        return value[..., None, :] + outputs - outputs.mean(-2, keepdims=True)
 
 
 @configurable

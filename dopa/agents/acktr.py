@@ -31,7 +31,12 @@ class ACKTRAgent(A2CAgent):
 
     Args:
         trust_region: The most KL divergence that a step may cause, by the Fisher's estimate.
+            The authors' code bounds twice the divergence, so their 0.001 is 0.0005 here.
         max_step_size: The factor on a natural gradient that is within the trust region.
+        step_size_decay_period: Steps over which `max_step_size` falls linearly to 0. By default
+            it stays.
+        critic_std: The Fisher takes the critic for a Gaussian with this standard deviation. The
+            authors' code has 0.5.
         damping: Added to the Fisher's diagonal.
         fisher_decay: The share of the Fisher's running mean that an update keeps.
         inversion_period: Updates between inversions of the Fisher, which is the costly part.
@@ -48,6 +53,8 @@ class ACKTRAgent(A2CAgent):
         damping: Positive = 0.01,
         fisher_decay: Fraction = 0.99,
         inversion_period: Count = 10,
+        step_size_decay_period: Count | None = None,
+        critic_std: Positive = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -61,6 +68,8 @@ class ACKTRAgent(A2CAgent):
         self.damping = damping
         self.fisher_decay = fisher_decay
         self.inversion_period = inversion_period
+        self.step_size_decay_period = step_size_decay_period
+        self.critic_std = critic_std
 
     def init(self, key: Array, start_from: Policy | None = None) -> State:
         policy, inner = super().init(key, start_from)
@@ -78,16 +87,23 @@ class ACKTRAgent(A2CAgent):
     def measure_fisher(
         self, params: Tree, seen: Seen, action_mask: Array | None, key: Array
     ) -> curvature.Curvature:
-        """Of the policy and the critic together; the critic is a Gaussian with variance 1."""
+        """Of the policy and the critic together; the critic is the mean of a Gaussian."""
         action_key, value_key = jax.random.split(key)
 
         def log_likelihoods(params: Tree) -> Array:
             distribution, value, _ = self.predict(params, seen, action_mask)
             action = jax.lax.stop_gradient(distribution.sample(action_key))
+            value /= self.critic_std
             target = jax.lax.stop_gradient(value) + jax.random.normal(value_key, value.shape)
             return distribution.log_prob(action) - 0.5 * (target - value) ** 2
 
         return curvature.measure(log_likelihoods, params, root="network/params")
+
+    def step_size_limit(self, updates: Array) -> Array:
+        if self.step_size_decay_period is None:
+            return self.max_step_size
+        last_update = self.step_size_decay_period / (self.rollout_length * self.spec.num_envs)
+        return self.max_step_size * jnp.maximum(1 - updates / last_update, 0)
 
     def update(
         self, params: Tree, optimizer_state: _OptimizerState, batch: Examples, key: Array
@@ -102,7 +118,8 @@ class ACKTRAgent(A2CAgent):
         def natural_step(gradients: Tree, _: Tree) -> Tree:
             natural = curvature.precondition(gradients, decomposed, fisher.diagonal, self.damping)
             twice_kl = jnp.maximum(optax.tree.vdot(natural, gradients), 0)
-            size = jnp.minimum(self.max_step_size, jnp.sqrt(2 * self.trust_region / twice_kl))
+            to_the_edge = jnp.sqrt(2 * self.trust_region / twice_kl)
+            size = jnp.minimum(self.step_size_limit(updates), to_the_edge)
             return optax.tree.scale(size, natural)
 
         optimizer = optax.chain(optax.stateless(natural_step), self.optimizer)

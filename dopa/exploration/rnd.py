@@ -1,7 +1,9 @@
 """Random network distillation (Burda et al., 2019), added to the one stream of rewards."""
 
 import dataclasses
-from typing import Any, NamedTuple
+import functools
+import math
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,7 +14,7 @@ from gymnasium import spaces
 from dopa.agents.epochs import fit_rows
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
-from dopa.config.parameters import Count, Fraction, NonNegative, configurable
+from dopa.config.parameters import Count, Fraction, Natural, NonNegative, configurable
 from dopa.networks.building import ModuleFactory, initialize
 from dopa.networks.encoders import encode
 from dopa.networks.images import pixel_range
@@ -21,21 +23,26 @@ from dopa.rl.statistics import Moments, ReturnScale, masked_mean
 from dopa.types import Array, EnvSpec, Metrics, Trajectory, Tree, map_space
 
 _CLIP = 5.0  # standard deviations
-_STYLE = LayerStyle(nn.initializers.he_normal(), nn.leaky_relu)
+_INITIALIZERS = {
+    "he_normal": nn.initializers.he_normal(),
+    "orthogonal": nn.initializers.orthogonal(math.sqrt(2)),
+}
 
 
 class _Embedding(nn.Module):
     spec: EnvSpec
     encoder: ModuleFactory | None
+    encoder_style: LayerStyle
+    style: LayerStyle
     width: int
     hidden_layers: int
 
     @nn.compact
     def __call__(self, observations: Tree) -> Array:
-        x = encode(self.encoder, self.spec, _STYLE, observations)
+        x = encode(self.encoder, self.spec, self.encoder_style, observations)
         for _ in range(self.hidden_layers):
-            x = _STYLE.activate(Dense(self.width, _STYLE.kernel_init)(x))
-        return Dense(self.width, _STYLE.kernel_init)(x)
+            x = self.style.activate(Dense(self.width, self.style.kernel_init)(x))
+        return Dense(self.width, self.style.kernel_init)(x)
 
 
 class State(NamedTuple):
@@ -44,18 +51,29 @@ class State(NamedTuple):
     optimizer_state: Tree
     moments: Tree  # of each number in an observation, pixels too
     errors: ReturnScale
+    warmup_left: Array | None = None  # steps; None without a warm-up
 
 
 @configurable
 class RNDBonus:
     """A step earns the error in predicting a fixed random network's view of where it leads.
 
+    `ppo_rnd.gin` binds the authors' networks and warm-up, which are not the defaults.
+
     Args:
         scale: Multiplies the error, once that is divided by the deviation of its discounted sums.
         gamma: The discount in those sums.
         encoder: For both networks, which see one frame and no stack.
         width: Of their dense layers and outputs.
-        optimizer: Adam at 1e-4 by default. The predictor learns from each row once.
+        optimizer: Adam at 1e-4 by default.
+        num_epochs: Passes that the predictor makes over each rollout.
+        reward_weight: Multiplies the environment's reward, before the bonus is added.
+        warmup_steps: Until this many, rollouts only feed the observations' statistics: there is no
+            bonus, and the predictor does not learn.
+        target_hidden_layers: Between the target's encoder and its outputs. The predictor has 2.
+        initializer: Of both networks' weights. 'orthogonal' has a gain of sqrt(2).
+        encoder_leak: The slope below 0 of the encoders' leaky ReLUs.
+        hidden_leak: That of the hidden layers'.
     """
 
     def __init__(
@@ -68,12 +86,27 @@ class RNDBonus:
         width: Count = 512,
         optimizer: Any = None,
         batch_size: Count = 256,
+        num_epochs: Count = 1,
+        reward_weight: NonNegative = 1.0,
+        warmup_steps: Natural = 0,
+        target_hidden_layers: Natural = 1,
+        initializer: Literal["he_normal", "orthogonal"] = "he_normal",
+        encoder_leak: Fraction = 0.01,
+        hidden_leak: Fraction = 0.01,
     ) -> None:
         self._spec = spec = dataclasses.replace(spec, stack_size=1)
-        self._target = _Embedding(spec, encoder, width, hidden_layers=1)
-        self._predictor = _Embedding(spec, encoder, width, hidden_layers=2)
+        encoder_style, style = (
+            LayerStyle(
+                _INITIALIZERS[initializer], functools.partial(nn.leaky_relu, negative_slope=leak)
+            )
+            for leak in (encoder_leak, hidden_leak)
+        )
+        self._target = _Embedding(spec, encoder, encoder_style, style, width, target_hidden_layers)
+        self._predictor = _Embedding(spec, encoder, encoder_style, style, width, hidden_layers=2)
         self._optimizer = as_optimizer(optimizer, optax.adam(1e-4))
         self._scale, self._gamma, self._batch_size = scale, gamma, batch_size
+        self._num_epochs, self._reward_weight = num_epochs, reward_weight
+        self._warmup_steps = warmup_steps
 
     def init(self, key: Array) -> State:
         moments = map_space(
@@ -88,7 +121,8 @@ class RNDBonus:
             )
         )
         errors = ReturnScale.empty(self._spec.num_envs)
-        return State(target, predictor, self._optimizer.init(predictor), moments, errors)
+        warmup = jnp.int32(self._warmup_steps) if self._warmup_steps else None
+        return State(target, predictor, self._optimizer.init(predictor), moments, errors, warmup)
 
     def __call__(
         self, state: State, trajectory: Trajectory, key: Array
@@ -103,7 +137,22 @@ class RNDBonus:
             state.moments,
             reached,
         )
-        inputs = self._standardize(moments, reached)
+        state = state._replace(moments=moments)
+        if (left := state.warmup_left) is None:
+            state, bonuses = self._pay_and_learn(state, reached, counts, key)
+        else:
+            state, bonuses = jax.lax.cond(
+                left > 0,
+                lambda: (state._replace(warmup_left=left - counts.sum()), jnp.zeros(counts.shape)),
+                lambda: self._pay_and_learn(state, reached, counts, key),
+            )
+        rewards = self._reward_weight * trajectory.steps.reward[1:] + bonuses
+        return state, rewards, {"rnd_bonus": masked_mean(bonuses, counts)}
+
+    def _pay_and_learn(
+        self, state: State, reached: Tree, counts: Array, key: Array
+    ) -> tuple[State, Array]:
+        inputs = self._standardize(state.moments, reached)
         rows = inputs, self._target.apply(state.target, inputs)
 
         errors = self._errors(state.predictor, rows).reshape(counts.shape)
@@ -112,18 +161,23 @@ class RNDBonus:
         spread = jnp.maximum(sums.moments.scale, sums.moments.mean * (1 - self._gamma))
         bonuses = jnp.where(counts, self._scale * errors / spread, 0)
 
-        (predictor, optimizer_state), _ = fit_rows(
-            self._optimizer,
-            lambda params, batch, counts, _: masked_mean(self._errors(params, batch), counts),
-            (state.predictor, state.optimizer_state),
-            rows,
-            counts.ravel(),
-            key,
-            batch_size=self._batch_size,
+        def epoch(start: tuple[Tree, Tree], key: Array) -> tuple[tuple[Tree, Tree], Array]:
+            return fit_rows(
+                self._optimizer,
+                lambda params, batch, counts, _: masked_mean(self._errors(params, batch), counts),
+                start,
+                rows,
+                counts.ravel(),
+                key,
+                batch_size=self._batch_size,
+            )
+
+        keys = key[None] if self._num_epochs == 1 else jax.random.split(key, self._num_epochs)
+        (predictor, optimizer_state), _ = jax.lax.scan(
+            epoch, (state.predictor, state.optimizer_state), keys
         )
-        state = State(state.target, predictor, optimizer_state, moments, sums)
-        metrics = {"rnd_bonus": masked_mean(bonuses, counts)}
-        return state, trajectory.steps.reward[1:] + bonuses, metrics
+        state = state._replace(predictor=predictor, optimizer_state=optimizer_state, errors=sums)
+        return state, bonuses
 
     def _errors(self, predictor: Tree, rows: tuple[Tree, Array]) -> Array:
         inputs, targets = rows

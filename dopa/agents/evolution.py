@@ -39,7 +39,8 @@ class ESAgent:
         encoder: Replaces only the network's encoder.
         optimizer: Adam at 0.01 by default. A generation is one update.
         noise_std: Of the noise on every weight.
-        weight_decay: The weight of half the squared norm in the loss.
+        weight_decay: The weight of half the squared norm in the loss. The authors' code does not
+            divide its gradient by `noise_std`, so their coefficient is this times `noise_std`.
         sample_actions: Draws actions from the network's distribution, in training and evaluation.
             Otherwise both take the likeliest.
         initial_std: Of sampled Box actions, in units where the bounds are -1 and 1.

@@ -23,6 +23,8 @@ from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
 class PQNAgent(RolloutAgent):
     """The defaults are the authors' for Atari, with 128 environments and 10M steps.
 
+    Their network is not the default one: `pqn.gin` binds its encoder and initial weights.
+
     Args:
         network: A module from observations to [batch, num_actions].
         optimizer: RAdam at 2.5e-4 by default.

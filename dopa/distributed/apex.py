@@ -1,5 +1,6 @@
 """Ape-X (Horgan et al., 2018): many actors fill a prioritised replay, and one learner draws."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -123,7 +124,8 @@ class ApeXTraining(ActorTraining):
     def __init__(self, setting: Setting, apex: ApeX) -> None:
         super().__init__(setting)
         self._apex, num_actors, compiler = apex, self._settings.num_actors, self._program.compiler
-        self._segments = SegmentReplay(self._agent.replay, apex.rollout_length, apex.num_shards)
+        replay, self._importance_schedule = _without_schedule(self._agent.replay)
+        self._segments = SegmentReplay(replay, apex.rollout_length, apex.num_shards)
         rows = jax.eval_shape(to_rows, self._program.trajectory_shapes)
         self._replay = ShardedReplay(
             setting.cluster,
@@ -178,8 +180,7 @@ class ApeXTraining(ActorTraining):
         super()._hand_out_jobs()
         may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
         while may_draw and self._replay.fetches < self._apex.prefetch:
-            draw_ticket = ticket(self._settings.seed, Stream.DRAW, self._fetches)
-            self._replay.fetch(draw_ticket, self._updates)
+            self._replay.fetch(ticket(self._settings.seed, Stream.DRAW, self._fetches))
             self._fetches += 1
 
     def _receive(self, actor: Member, job: Any, report: Report) -> None:
@@ -213,6 +214,8 @@ class ApeXTraining(ActorTraining):
     ) -> tuple[State, Totals, Array]:
         def update(carry: tuple[State, Totals], batch: Batch) -> tuple[Any, Array]:
             state, totals = carry
+            if schedule := self._importance_schedule:
+                batch = batch._replace(weight=batch.weight ** schedule(state.updates))
             learner, priorities, metrics = self._agent.train(
                 state, batch, key_for(ticket), state.updates
             )
@@ -221,3 +224,16 @@ class ApeXTraining(ActorTraining):
 
         (state, totals), priorities = jax.lax.scan(update, (state, totals), batches)
         return state, totals, priorities
+
+
+def _without_schedule(replay: PrioritizedReplayBuffer) -> tuple[PrioritizedReplayBuffer, Any]:
+    """The replay for the shards, and any schedule of the importance exponent that it had.
+
+    Only the learner counts the updates, so the shards weigh with exponent 1 and it does the rest.
+    """
+    schedule = replay.importance_exponent
+    if not callable(schedule):
+        return replay, None
+    replay = copy.copy(replay)
+    replay.importance_exponent = 1.0
+    return replay, schedule

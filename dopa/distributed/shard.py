@@ -57,11 +57,8 @@ class Shard:
         self._state = self._add(self._state, segment, priorities, number > 0 and not follows)
         return self.total()
 
-    def draw(self, ticket: Array, updates_done: int = 0) -> Drawn | None:
-        """`updates_done` is the learner's count, for a schedule of the importance exponent."""
-        if not self.total():
-            return None
-        return jax.device_get(self._draw(self._state, ticket, np.int32(updates_done)))
+    def draw(self, ticket: Array) -> Drawn | None:
+        return jax.device_get(self._draw(self._state, ticket)) if self.total() else None
 
     def set_priorities(self, slots: Array, priorities: Array, drawn_at: Array) -> float:
         self._state = self._set_priorities(self._state, slots, priorities, drawn_at)
@@ -86,8 +83,7 @@ class Shard:
     def close(self) -> None:
         pass
 
-    def _trace_draw(self, state: ReplayState, ticket: Array, updates_done: Array) -> Drawn:
-        state = state._replace(priorities=state.priorities._replace(updates=updates_done))
+    def _trace_draw(self, state: ReplayState, ticket: Array) -> Drawn:
         keys = jax.random.split(key_for(ticket), self._updates)
         batches = jax.vmap(lambda key: self._replay.replay.sample(state, key))(keys)
         return Drawn(batches, state.ring.cursor)

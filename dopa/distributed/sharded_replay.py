@@ -98,7 +98,7 @@ class ShardedReplay:
         ledger.adding += 1
         self._shards.call(shard, "add", actor, parcel, then=added)
 
-    def fetch(self, ticket: np.ndarray, updates_done: int) -> None:
+    def fetch(self, ticket: np.ndarray) -> None:
         totals = np.array([ledger.total_priority for ledger in self._ledgers])
         index = np.random.default_rng(ticket).choice(len(totals), p=totals / totals.sum())
         shard, ledger = self._shards.members[index], self._ledgers[index]
@@ -111,7 +111,7 @@ class ShardedReplay:
                 ledger.total_priority = 0.0
 
         ledger.drawing += 1
-        self._shards.call(shard, "draw", ticket, updates_done, then=arrive)
+        self._shards.call(shard, "draw", ticket, then=arrive)
 
     def set_priorities(self, shard: Member, drawn: Drawn, priorities: Array) -> None:
         self._shards.call(

@@ -64,6 +64,30 @@ def test_an_actor_has_its_own_epsilon_and_gives_priorities_by_its_own_values():
         np.testing.assert_allclose(priorities[row + 1], abs(errors), atol=1e-4)
 
 
+@pytest.mark.exhaustive
+def test_apex_follows_an_importance_schedule_by_the_learners_count(monkeypatch):
+    bindings = *small("dqn"), PRIORITIZED, "Runner.num_actors = 1"
+    bindings += ("PrioritizedReplayBuffer.importance_exponent = @beta/optax.linear_schedule()",)
+    settings = "init_value = 0.4", "end_value = 1.0", "transition_steps = 100"
+    with assembled(*bindings, *(f"beta/optax.linear_schedule.{x}" for x in settings)) as assembly:
+        training, weights = create_experiment(assembly).training, []
+        while not training._replay.ready:
+            training.advance()
+        batches, train_once = training._replay.ready[0][1].batches, assembly.agent.train
+
+        def watch(state, batch, *arguments):
+            jax.debug.callback(weights.append, batch.weight)
+            return train_once(state, batch, *arguments)
+
+        monkeypatch.setattr(assembly.agent, "train", watch)
+        state = training._state.agent._replace(updates=np.int32(50))
+        arguments = state, training.totals, batches, training._learning_ticket()
+        jax.jit(lambda: training._trace_train(*arguments))()
+        jax.effects_barrier()
+    assert training._segments.replay.importance_exponent == 1 and batches.weight.min() < 1
+    np.testing.assert_allclose(weights, batches.weight**0.7, rtol=1e-5)
+
+
 @pytest.mark.parametrize("agent", tiered(VALUE_AGENTS, quick=[]))
 def test_every_value_agent_gives_priorities_and_learns_from_actors(tmp_path, agent, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

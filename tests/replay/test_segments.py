@@ -2,12 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from dopa.distributed.shard import Shard
 from dopa.replay import sum_tree
 from dopa.replay.buffer import Row
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.keys import Stream, ticket
 
 LANES, STACK, HORIZON, LENGTH, GAMMA = 2, 3, 2, 5, 0.5
 REPLAY = SegmentReplay(
@@ -91,24 +89,6 @@ def test_the_ring_keeps_its_share_of_the_capacity_as_it_wraps():
 def test_nothing_reaches_across_a_lost_rollout():
     found = drawable(filled([(0, 0), (0, 2), (0, 3)]))
     assert found.keys() == steps_of(0, 0, 3) | steps_of(0, 12, 18)
-
-
-def test_a_shard_follows_a_schedule_by_the_learners_count_of_updates():
-    buffer = PrioritizedReplayBuffer(
-        num_envs=LANES,
-        stack_size=STACK,
-        update_horizon=HORIZON,
-        gamma=GAMMA,
-        max_capacity=80,
-        importance_exponent=lambda updates: updates / 100,
-    )
-    example, state = jax.tree.map(lambda x: x[0], stream(0)), filled([(0, 0), (1, 0)])
-    shard = Shard(SegmentReplay(buffer, LENGTH, shares=2), example, cursor=0, updates=1)
-    shard.on_ring(lambda _: (state.ring, None))
-    shard.replace_priorities(state.priorities)
-    batches = shard.draw(ticket(0, Stream.DRAW), updates_done=70).batches
-    weights = batches.observation[0, :, -1] ** -0.7  # a row's priority is its name
-    np.testing.assert_allclose(batches.weight[0], weights / weights.max(), rtol=1e-5)
 
 
 def test_late_priorities_leave_what_has_been_overwritten():

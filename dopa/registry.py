@@ -41,8 +41,10 @@ import dopa.networks.recurrent
 import dopa.runner.runner  # noqa: F401
 from dopa.checkpoint import policy_folder
 from dopa.compat import checkpoints, gin_translation
-from dopa.config import parsing, sources, statements
+from dopa.config import macros, origins, parsing, sources, statements
+from dopa.config.scanning import Notice
 from dopa.distributed.loop import ActorLoop
+from dopa.errors import DopaError
 from dopa.runner.assembly import Assembly
 
 GinFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -58,9 +60,15 @@ def configure(gin_files: GinFiles = (), gin_bindings: str | Iterable[str] = ()) 
 
 
 def install(config: list[statements.Statement]) -> None:
-    translated, notices = gin_translation.translate(config)
-    bindings = parsing.bind_all(translated)
-    bindings.notices = notices
+    macros.check(config)
+    doubts = [each for each in config if isinstance(each, Notice)]
+    try:
+        translation = gin_translation.translate(config)
+        bindings = parsing.bind_all(translation.statements)
+    except DopaError as error:
+        raise DopaError(origins.with_notices(error.message, doubts)) from None
+    bindings.notices = translation.notices + [each.message for each in doubts]
+    bindings.doubts, bindings.origins = doubts, translation.origins
     bindings.install()
 
 

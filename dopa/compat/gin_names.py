@@ -132,6 +132,8 @@ OWNERS = {
     "RMSPropOptimizer": Owner(
         {"learning_rate": None, "decay": 0.9, "momentum": 0.0, "epsilon": 1e-10, "centered": False}
     ),
+    "GradientDescentOptimizer": Owner({"learning_rate": None}),
+    "MomentumOptimizer": Owner({"learning_rate": None, "momentum": None, "use_nesterov": False}),
     "create_atari_environment": Owner(
         {"game_name": None, "sticky_actions": True, "use_ppo_preprocessing": False}
     ),
@@ -204,6 +206,10 @@ ALIASES = {
     ("Runner", "game_name"): ("create_atari_environment", "game_name"),
     ("Runner", "sticky_actions"): ("create_atari_environment", "sticky_actions"),
     **{
+        (network, "fourier_basis_order"): ("JaxFourierDQNNetwork", "fourier_basis_order")
+        for network in ("fourier_dqn_network", "FourierDQNNetwork")
+    },
+    **{
         (f"{era}{scheme}ReplayBuffer", old): ("ReplayBuffer", new)
         for era in ("Wrapped", "OutOfGraph")
         for scheme in ("", "Prioritized")
@@ -225,6 +231,8 @@ NO_EQUIVALENT = {
         "use_new_replay_buffer use_staging compress max_capacity": (
             "dopa has one kind of replay, sized by ReplayBuffer.max_capacity"
         ),
+        "max_sample_attempts": "dopa's replay draws valid transitions only",
+        "use_locking": "dopa's updates never overlap",
         "use_legacy_gym": "dopa uses gymnasium",
     }.items()
     for parameter in parameters.split()
@@ -246,6 +254,8 @@ OPTIMIZERS: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "rmsprop": ("rmsprop", {"decay": "beta2", "eps": "eps", "centered": "centered"}, {}),
     "sgd": ("sgd", {}, {}),
     "AdamOptimizer": ("adam", {"b1": "beta1", "b2": "beta2", "eps": "epsilon"}, {}),
+    "GradientDescentOptimizer": ("sgd", {}, {}),
+    "MomentumOptimizer": ("sgd", {"momentum": "momentum", "nesterov": "use_nesterov"}, {}),
     "RMSPropOptimizer": (
         "rmsprop",
         {"decay": "decay", "momentum": "momentum", "eps": "epsilon", "centered": "centered"},
@@ -286,6 +296,18 @@ LEGACY_NETWORKS = {
         "Rainbow": "ClassicControlRainbowNetwork",
         "FourierDQN": "JaxFourierDQNNetwork",
     }.items()
+}
+# Dopamine 2.0's networks are functions. Each built the layers of the class that replaced it.
+NETWORK_FUNCTIONS = {
+    "nature_dqn_network": "NatureDQNNetwork",
+    "rainbow_network": "RainbowNetwork",
+    "implicit_quantile_network": "ImplicitQuantileNetwork",
+    "cartpole_dqn_network": "CartpoleDQNNetwork",
+    "cartpole_fourier_dqn_network": "CartpoleFourierDQNNetwork",
+    "cartpole_rainbow_network": "CartpoleRainbowNetwork",
+    "acrobot_dqn_network": "AcrobotDQNNetwork",
+    "acrobot_fourier_dqn_network": "AcrobotFourierDQNNetwork",
+    "acrobot_rainbow_network": "AcrobotRainbowNetwork",
 }
 # These are what dopa's default networks are, given the settings above.
 DEFAULT_NETWORKS = (

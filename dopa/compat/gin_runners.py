@@ -22,23 +22,26 @@ def translate_runner(settings: Settings, is_continuous: bool, agent: str) -> boo
     runner, other = f"{family}Runner", f"{family}TrainRunner"
     if schedule == "continuous_train":
         runner, other = other, runner
-        settings.put("Runner", evaluation_steps=0)
+        settings.put("Runner", settings.lines(factory, "schedule"), evaluation_steps=0)
     else:
         settings.copy(runner, "Runner", "evaluation_steps")
     settings.copy(runner, "Runner", "num_iterations training_steps clip_rewards")
     limit = settings.get(runner, "max_steps_per_episode", Count | None)
-    settings.put("Runner", max_steps_per_episode=limit)
+    limit_lines = settings.lines(runner, "max_steps_per_episode")
+    settings.put("Runner", limit_lines, max_steps_per_episode=limit)
 
     creator = settings.get(runner, "create_environment_fn")
     if creator is None and (_ATARI, "game_name") not in settings.bound:
-        creator = settings.get(other, "create_environment_fn")  # the schedule alone was changed
+        runner = other  # the schedule alone was changed
+        creator = settings.get(runner, "create_environment_fn")
+    lines = settings.lines(runner, "create_environment_fn")
     name = bare_name(creator) or (_GYM if is_continuous else _ATARI)
     if name not in (_ATARI, _GYM):
-        settings.put("Runner", create_environment_fn=creator)
+        settings.put("Runner", lines, create_environment_fn=creator)
         return False
-    settings.put("Runner", create_environment_fn=Reference(f"dopa.{name}"))
+    settings.put("Runner", lines, create_environment_fn=Reference(f"dopa.{name}"))
     if limit:  # Dopamine's limit replaces the environment's own
-        settings.put(name, max_episode_steps=limit)
+        settings.put(name, limit_lines, max_episode_steps=limit)
     if name == _ATARI:
         _atari(settings)
     else:
@@ -51,8 +54,9 @@ def _atari(settings: Settings) -> None:
     if not settings.get(_ATARI, "use_ppo_preprocessing"):
         settings.copy("AtariPreprocessing", _ATARI, "terminal_on_life_loss frame_skip screen_size")
         return
-    settings.put(_ATARI, terminal_on_life_loss=True, max_noops=30)
-    settings.put("Runner", clip_rewards=True)
+    lines = settings.lines(_ATARI, "use_ppo_preprocessing")
+    settings.put(_ATARI, lines, terminal_on_life_loss=True, max_noops=30)
+    settings.put("Runner", lines, clip_rewards=True)
     settings.differences.append(
         "use_ppo_preprocessing: dopa presses no FIRE on reset, and scores whole games by their "
         "unclipped rewards."
@@ -63,13 +67,14 @@ def _gym(settings: Settings, agent: str) -> None:
     name, version = settings.get(_GYM, "environment_name", str), settings.get(_GYM, "version", str)
     if name and not re.search(r"-v\d+$", name):
         name = _surviving_version(settings, name, version)
-    settings.put(_GYM, environment_name=name)
+    settings.put(_GYM, settings.lines(_GYM, "environment_name version"), environment_name=name)
     if not settings.get(_GYM, "use_legacy_gym"):
         return  # only then does Dopamine read use_ppo_preprocessing
     settings.differences.append("use_legacy_gym: dopa uses gymnasium.")
     if settings.get(_GYM, "use_ppo_preprocessing"):
-        settings.put(agent, normalize_observations=True)
-        settings.put("Runner", reward_transforms=[Reference("dopa.NormalizeRewards")])
+        lines = settings.lines(_GYM, "use_ppo_preprocessing")
+        settings.put(agent, lines, normalize_observations=True)
+        settings.put("Runner", lines, reward_transforms=[Reference("dopa.NormalizeRewards")])
         settings.differences.append("use_ppo_preprocessing: scores are sums of the raw rewards.")
 
 

@@ -27,6 +27,7 @@ class Settings:
         self.bound: dict[tuple[str, str], Binding] = {}
         self.used: set[tuple[str, str]] = set()
         self.translated: dict[tuple[str, str], Any] = {}
+        self.sources: dict[tuple[str, str], list[Binding]] = {}  # the lines behind each of those
         self.differences: list[str] = []
 
     def find(self, owner: str, parameter: str) -> Binding | None:
@@ -62,9 +63,16 @@ class Settings:
             f"{binding.value!r}. {advice}"
         )
 
-    def put(self, owner: str, **values: Any) -> None:
-        """Binds parameters of one of dopa's configurables."""
-        self.translated |= {(owner, parameter): value for parameter, value in values.items()}
+    def lines(self, owner: str, parameters: str) -> list[Binding]:
+        """Those of the config that bind any of these."""
+        return [line for name in parameters.split() if (line := self.find(owner, name))]
+
+    def put(self, owner: str, lines: list[Binding], **values: Any) -> None:
+        """Binds parameters of one of dopa's configurables, because of these lines."""
+        for parameter, value in values.items():
+            self.translated[owner, parameter] = value
+            self.sources[owner, parameter] = lines
 
     def copy(self, source: str, owner: str, parameters: str) -> None:
-        self.put(owner, **{name: self.get(source, name) for name in parameters.split()})
+        for name in parameters.split():
+            self.put(owner, self.lines(source, name), **{name: self.get(source, name)})

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import gin
 from gin import config as gin_config
 
-from dopa.config import names
+from dopa.config import backslashes, limits, names
+from dopa.config.origins import Origin, with_notices, with_origins
+from dopa.config.scanning import Notice
 from dopa.errors import DopaError
 
 
@@ -34,6 +36,8 @@ class Bindings:
         self.overridden: list[Key] = []
         self.modules: list[str] = []
         self.notices: list[str] = []  # what a run that uses these bindings should say first
+        self.doubts: list[Notice] = []  # those of them that may explain an error
+        self.origins: list[Origin] = []  # of a translated config's settings
         self.may_import = may_import
         self._singletons: dict[str, Any] = {}
 
@@ -43,11 +47,17 @@ class Bindings:
         for key, value in _flatten(gin_config._CONFIG):
             names.find_parameter(names.find(key.selector), key.parameter)
             is_ours = key in _installed.locations and _installed.get(key) is value
+            if not is_ours:
+                _check_python_value(key, value)
             bindings.bind(key, value, _installed.locations[key] if is_ours else None)
         bindings.modules = sorted(
             {*_installed.modules, *(each.module for each in gin_config._IMPORTS)}
         )
-        bindings.notices = _installed.notices if bindings.locations else []
+        if bindings.locations:
+            bindings.notices, bindings.doubts = _installed.notices, _installed.doubts
+            bindings.origins = _installed.origins
+            for key in set(bindings) - bindings.locations.keys():
+                bindings._forget_origin(key)
         return bindings
 
     def install(self) -> None:
@@ -65,8 +75,14 @@ class Bindings:
     def override(self, key: Key, value: Any) -> None:
         """Binds a value given in Python, and remembers a binding that it hides."""
         names.find_parameter(names.find(key.selector), key.parameter)
+        _check_python_value(key, value)
         self.overridden += [key] if key in self else []
+        self._forget_origin(key)
         self.bind(key, value)
+
+    def _forget_origin(self, key: Key) -> None:
+        setting = key.selector.removeprefix("dopa."), key.parameter
+        self.origins = [each for each in self.origins if (each.owner, each.parameter) != setting]
 
     def get(self, key: Key) -> Any:
         return self.values[key[:2]][key.parameter]
@@ -110,13 +126,37 @@ class Bindings:
         try:
             with gin.config_scope(None):
                 yield
-        except (TypeError, RuntimeError) as error:
-            if explained := _explain_missing_binding(error):
+        except (DopaError, TypeError, RuntimeError) as error:
+            if (explained := self._explain(error)) is not error:
                 raise explained from None
             raise
         finally:
             _active.pop()
             vars(gin_config).update(before)
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, DopaError):
+            error = self._explain_recursion(error) or _explain_missing_binding(error) or error
+        if not isinstance(error, DopaError):
+            return error
+        message = with_notices(with_origins(error.message, self.origins), self.doubts)
+        return error if message == error.message else DopaError(message)
+
+    def _explain_recursion(self, error: Exception) -> DopaError | None:
+        """Whether @name() calls itself depends on scopes and callers, so only a call can tell."""
+        if not isinstance(error, RecursionError):
+            return None
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        callers = (x.f_locals.get("self") for x in frames if x.f_code.co_name == "__deepcopy__")
+        references = [x for x in callers if isinstance(x, gin_config.ConfigurableReference)]
+        for key in self if len(references) > limits.DEEPEST else ():
+            if any(x is references[-1] for x in gin_config.iterate_references(self.get(key))):
+                location = f"{self.locations[key]}: " if key in self.locations else ""
+                return DopaError(
+                    f"{location}{_label(key)} is part of a chain of references that leads back to "
+                    f"itself, or is more than {limits.DEEPEST} long. End it with a plain value."
+                )
+        return None
 
 
 _installed = Bindings()
@@ -138,6 +178,18 @@ def import_named_module(name: str) -> None:
             f"There is no module {name!r}. Install it, run from the folder that holds it, "
             "or add that folder to PYTHONPATH."
         ) from None
+
+
+def _label(key: Key) -> str:
+    setting = f"{names.short_name(names.find(key.selector))}.{key.parameter}"
+    return f"{key.scope}/{setting}".lstrip("/")
+
+
+def _check_python_value(key: Key, value: Any) -> None:
+    limits.check_value(_label(key), value)
+    for text in (value, *limits.items_of(value)) if backslashes.names_a_path(key.parameter) else ():
+        if isinstance(text, str) and backslashes.CONTROL.search(text):
+            raise backslashes.read_by_python(_label(key), text)
 
 
 def _flatten(table: dict[tuple[str, str], dict[str, Any]]) -> Iterator[tuple[Key, Any]]:

@@ -12,10 +12,11 @@ from gin import config as gin_config
 from gin import config_parser
 from gin.config import Configurable
 
-from dopa.config import names
+from dopa.config import names, scanning
 from dopa.config.bindings import Bindings, Key, import_named_module
 from dopa.config.parsing import MACRO, Delegate, macro_key
 from dopa.errors import DopaError
+from dopa.files import DamagedFileError
 
 _PYTHON_OBJECT = "<Python object"
 _UPKEEP = (
@@ -44,9 +45,14 @@ class OperativeConfig:
         texts = [*(self.bound | self.defaults).values(), *self.modules]
         if not all(isinstance(text, str) and "\n" not in text for text in texts):
             raise ValueError("a setting is not one line of text")
-        for name in self.bound | self.defaults:
+        for name, text in (*self.bound.items(), *self.defaults.items()):
             if not re.fullmatch(r"(\w[\w.]*/)*\w+(\.\w+)+", name):
                 raise ValueError(f"{name!r} names no setting")
+            try:
+                scanning.check_limits(_plain(name), text)
+            except DopaError as error:
+                cause = error.message.rpartition(". ")[0]  # its advice is for a gin file
+                raise DamagedFileError(cause[0].lower() + cause[1:]) from None
 
     @classmethod
     def of(
@@ -79,12 +85,16 @@ class OperativeConfig:
         return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     def to_gin(self) -> str:
-        lines = [f"import {module}" for module in ["dopa.registry", *self.modules]]
+        # The comment also tells the scanner that no escape here needs the benefit of the doubt.
+        lines = ["import dopa.registry  # makes dopa's names known to gin"]
+        lines += [f"import {module}" for module in self.modules]
         previous_owner = None
         for name, text in sorted((self.defaults | self.bound).items()):
             owner = name.rpartition(".")[0]
             lines += [""] * (owner != previous_owner)
-            lines.append(f"{'# ' * (_PYTHON_OBJECT in text)}{name} = {text}")
+            lines.append(
+                f"{'# ' * (_PYTHON_OBJECT in text)}{name} = {scanning.spell_plainly(text)}"
+            )
             previous_owner = owner
         return "\n".join(lines) + "\n"
 
@@ -187,17 +197,18 @@ def _literal(text: str | None) -> Any:
     """Equal for two spellings such as 300 and 300.0. What is no literal comes back in a tuple."""
     try:
         value = ast.literal_eval(text or "")
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):  # all its refusals
         return (text,)
     return list(value) if isinstance(value, tuple) else value
 
 
 def _find_keys(labels: Iterable[str]) -> Iterator[tuple[Key, str]]:
-    """Skips those whose configurable is not defined here."""
+    """Skips those whose configurable is not defined here, and macros, which dopa stores none of."""
     for label in labels:
         scope, name, parameter = config_parser.parse_binding_key(label)
         with contextlib.suppress(DopaError):
-            yield Key(scope, _find_stored(name).selector, parameter), label
+            if (selector := _find_stored(name).selector) != MACRO:
+                yield Key(scope, selector, parameter), label
 
 
 def _find_stored(name: str) -> Configurable:
@@ -227,5 +238,5 @@ def _read(label: str, text: str) -> Any:
         return _Unavailable(f"{_plain(label)} was a Python object, which a policy cannot store.")
     try:
         return config_parser.ConfigParser(text, _StoredDelegate()).parse_value()
-    except (DopaError, SyntaxError, ValueError, tokenize.TokenError):
+    except (DopaError, SyntaxError, ValueError, TypeError, tokenize.TokenError):
         return _Unavailable(f"{_plain(label)} = {_plain(text)} names something not defined here.")

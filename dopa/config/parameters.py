@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import gin
 
+from dopa.config import limits
 from dopa.errors import DopaError
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -58,8 +59,11 @@ def check(label: str, value: Any, hint: Any) -> Any:
     """Returns `value` as the type `hint` (1e6 as an int), or refuses it by `label`."""
     try:
         return _convert(value, hint)
+    except OverflowError:
+        raise DopaError(f"{label} is beyond 1e308, which is the limit. Lower it.") from None
     except ValueError:
-        raise DopaError(f"{label} must be {_describe(hint)}, not {value!r}.") from None
+        limits.check_value(label, value)  # beyond those, it cannot even be shown
+        raise DopaError(f"{label} must be {_describe(hint)}, not {value!r:.300}.") from None
 
 
 def _checking(function: Any, name: str) -> Any:

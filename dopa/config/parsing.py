@@ -12,6 +12,7 @@ from gin import config as gin_config
 
 from dopa.config import names, sources
 from dopa.config.bindings import Bindings, Key, import_named_module
+from dopa.config.scanning import Notice
 from dopa.config.statements import Binding, Import, Macro, Reference, Statement, at, replace_names
 from dopa.errors import DopaError, did_you_mean
 
@@ -23,6 +24,8 @@ def bind_all(statements: Iterable[Statement]) -> Bindings:
     bindings = Bindings()
     with bindings.active():
         for statement in statements:
+            if isinstance(statement, Notice):
+                continue
             with at(statement.location):
                 if isinstance(statement, Import):
                     _import(bindings, statement.module, statement.file)

@@ -13,7 +13,7 @@ SHIPPED = shipped("gin_configs")
 
 def find_files(names: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
     for name in (os.fspath(each) for each in names):
-        is_one_file = Path(name).expanduser().is_file()  # its name may hold a comma
+        is_one_file = _is_file(Path(name).expanduser())  # its name may hold a comma
         for part in [name] if is_one_file else filter(None, map(str.strip, name.split(","))):
             yield find_file(part)
 
@@ -26,7 +26,7 @@ def find_file(name: str, included_from: Path | None = None) -> Path:
         candidates.append(SHIPPED / path.name)
     if path.name and path.suffix != ".gin":
         candidates += [each.with_name(each.name + ".gin") for each in candidates]
-    found = [candidate.resolve() for candidate in candidates if candidate.is_file()]
+    found = [candidate.resolve() for candidate in candidates if _is_file(candidate)]
     if found:
         # A user's dqn.gin that includes 'dqn.gin' means dopa's.
         return next((each for each in found if each != included_from), found[0])
@@ -35,6 +35,10 @@ def find_file(name: str, included_from: Path | None = None) -> Path:
     ]
     hint = did_you_mean(path.name, nearby) or f" dopa's own configs are in {SHIPPED}."
     raise DopaError(f"There is no gin file {name!r}.{hint}")
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  # Path.is_file raises where a name is too long
 
 
 def read_text(path: Path) -> str:

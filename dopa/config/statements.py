@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import re
 import tokenize
@@ -11,11 +12,13 @@ from typing import Any, NamedTuple
 
 from gin import config_parser
 
-from dopa.config import sources
+from dopa.config import characters, limits, sources
+from dopa.config.scanning import Notice, Scanner
 from dopa.errors import DopaError
 
 # What is left of `name='text'` once a shell has removed the quotes.
-_UNQUOTED = re.compile(r"\s*([\w./]+)\s*=\s*([^\s'\"@%(\[{][^'\"\n]*?)\s*")
+_UNQUOTED = re.compile(r"\s*[\w./]+\s*=[^\s'\"`@%(\[{][^'\"\n]*(\n\w[^'\"=]*)?")
+_NUMBER_LIKE = re.compile(r"[\d\s.,_e*/+\u00d7\u00b2\u00b3\u00b9\u2070-\u207b-]+")
 _KEYWORDS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 
 
@@ -44,6 +47,10 @@ class Binding(NamedTuple):
     location: str
     file: Path | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.scope}/{self.name}.{self.parameter}".strip("/.")
+
 
 class Import(NamedTuple):
     module: str
@@ -51,18 +58,20 @@ class Import(NamedTuple):
     file: Path | None = None
 
 
-Statement = Binding | Import
+Statement = Binding | Import | Notice
 
 
 def read(files: Iterable[str | os.PathLike[str]], lines: Iterable[str]) -> list[Statement]:
     """The files' statements and then the lines', with each include replaced by its file's."""
     statements: list[Statement] = []
+    includes = itertools.count(1)
     for path in sources.find_files(files):
-        statements += _read_text(sources.read_text(path), str(path), (path,))
+        statements += _read_text(sources.read_text(path), str(path), (path,), includes)
     for line in lines:
-        with at(f"--gin_bindings={line}"):
+        source = f"--gin_bindings={_printable(line)}"
+        with at(source):
             quoted = _restore_quotes(line)
-        statements += _read_text(quoted, f"--gin_bindings={line}", ())
+        statements += _read_text(quoted, source, (), includes)
     return statements
 
 
@@ -92,9 +101,15 @@ class _Unresolved(config_parser.ParserDelegate):
         return Macro(macro_name)
 
 
-def _read_text(text: str, source: str, files: tuple[Path, ...]) -> Iterator[Statement]:
+def _read_text(
+    text: str, source: str, files: tuple[Path, ...], includes: Iterator[int]
+) -> Iterator[Statement]:
     path = files[-1] if files else None
-    for statement in _parse(text, source, numbered=bool(files)):
+    scanner = Scanner(text, source, is_file=bool(files))
+    yield from scanner.notices
+    if files and not text.strip():
+        yield Notice(f"{source} is empty, so it sets nothing.")
+    for statement in _parse(scanner.text, source, numbered=bool(files)):
         location = f"{source}:{statement.location.line_num}" if files else source
         if isinstance(statement, config_parser.BindingStatement):
             scope, name, parameter, value, _ = statement
@@ -104,29 +119,42 @@ def _read_text(text: str, source: str, files: tuple[Path, ...]) -> Iterator[Stat
         elif isinstance(statement, config_parser.IncludeStatement):
             with at(location):
                 included = sources.find_file(statement.filename, path)
-                if included in files:
-                    cycle = [*files[files.index(included) :], included]
-                    raise DopaError(
-                        f"Include cycle: {' -> '.join(each.name for each in cycle)}. "
-                        "Remove one of these includes."
-                    )
-            yield from _read_text(sources.read_text(included), str(included), (*files, included))
+                _check_include(included, files, next(includes))
+                content = sources.read_text(included)
+            yield from _read_text(content, str(included), (*files, included), includes)
+
+
+def _check_include(included: Path, files: tuple[Path, ...], number: int) -> None:
+    if included in files:
+        cycle = [*files[files.index(included) :], included]
+        raise DopaError(
+            f"Include cycle: {' -> '.join(each.name for each in cycle)}. "
+            "Remove one of these includes."
+        )
+    if len(files) > limits.DEEPEST:
+        raise DopaError(
+            f"The include of {included.name} is nested more than {limits.DEEPEST} deep, which is "
+            f"the limit. Include the files side by side, from {files[0].name}."
+        )
+    if number > limits.MOST_INCLUDES:
+        raise DopaError(
+            f"This config has more than {limits.MOST_INCLUDES:,} includes, which is the limit. "
+            "Include each file once."
+        )
 
 
 def _parse(text: str, source: str, numbered: bool) -> Iterator[Any]:
     parser = None
     try:
         parser = config_parser.ConfigParser(text + "\n", _Unresolved())
-        for statement in parser:
-            if "\ufffd" in repr(getattr(statement, "value", "")):
-                raise SyntaxError("The file's encoding is unknown; save it as UTF-8.")
-            yield statement
+        yield from parser
     except (SyntaxError, ValueError, TypeError, tokenize.TokenError) as error:
         lines = text.split("\n")
         number = getattr(error, "lineno", None) or (parser.current_token.start[0] if parser else 1)
         number = min(number, len(lines))
         location = f"{source}:{number}" if numbered else source
         reason = str(error.args[0] if error.args else getattr(error, "msg", "")).split("\n")[0]
+        reason = "This value is no literal" if reason.startswith("malformed node") else reason
         raise DopaError(
             f"{location}: {reason.rstrip('.')}.\n    {lines[number - 1].strip()[:200]}\n"
             "A binding reads Name.parameter = value, where the value is a Python literal "
@@ -134,14 +162,26 @@ def _parse(text: str, source: str, numbered: bool) -> Iterator[Any]:
         ) from None
 
 
+def _printable(line: str) -> str:
+    shown = "".join(
+        each if each.isprintable() else ascii(each)[1:-1] for each in line[:300].strip()
+    )
+    return shown + "..." * (len(line) > 300)
+
+
 def _restore_quotes(line: str) -> str:
-    match = _UNQUOTED.fullmatch(line)
-    if not match or re.fullmatch(r"[\d\s.,_e*/+-]+", match[2]):  # a mistyped number is not text
-        return line
-    key, value = match.groups()
+    """Decides by how the line looks, and leaves its odd characters for the scanner."""
+    key, _, value = line.partition("=")
+    padding = "".join(x for x in set(value) if x.isspace() or characters.is_invisible(x))
+    value = value.strip(padding)
+    seen = characters.as_seen(value)
+    # A curly apostrophe within a folder's name is no quote.
+    match = _UNQUOTED.fullmatch(f"{characters.as_seen(key)}={seen[:1]}{value[1:]}")
+    if not match or _NUMBER_LIKE.fullmatch(seen):
+        return line  # a mistyped number is not text
     with contextlib.suppress(SyntaxError, ValueError, tokenize.TokenError):
-        list(config_parser.ConfigParser(f"value = {value}\n", _Unresolved()))
+        list(config_parser.ConfigParser(f"value = {seen}\n", _Unresolved()))
         return line
-    if value.lower() in _KEYWORDS:  # as text, 'false' would count as true
-        raise DopaError(f"Write {_KEYWORDS[value.lower()]}, not {value}.")
-    return f"{key} = {value!r}"
+    if seen.lower() in _KEYWORDS:  # as text, 'false' would count as true
+        raise DopaError(f"Write {_KEYWORDS[seen.lower()]}, not {value}.")
+    return "{}='{}'".format(key, value.replace("\\", "\\\\"))

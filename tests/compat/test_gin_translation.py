@@ -3,6 +3,7 @@
 import contextlib
 import math
 
+import gin
 import jax
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from dopa.config.operative import unused_bindings
 from dopa.networks.bounded_encoders import RescaleEncoder
 from dopa.runner.assembly import Assembly
 from dopa.runner.compiler import Compiler
-from tests.support.runs import read_lines
+from tests.support.runs import assembled, read_lines
 
 HEAD = "import dopamine.discrete_domains.run_experiment\nimport gin.tf.external_configurables\n"
 PONG = "atari_lib.create_atari_environment.game_name = 'Pong'\n"
@@ -86,6 +87,15 @@ WrappedReplayBuffer.batch_size = 8""",
             "ReplayBuffer": {"max_capacity": 30_000, "batch_size": 8},
         },
         [],
+    ),
+    "tensorflow momentum": (
+        f"""{agent("dqn")}{PONG}
+DQNAgent.optimizer = @tf.train.MomentumOptimizer()
+tf.train.MomentumOptimizer.learning_rate = 0.002
+tf.train.MomentumOptimizer.momentum = 0.5
+WrappedReplayBuffer.max_sample_attempts = 5000""",
+        {"optax.sgd": {"learning_rate": 0.002, "momentum": 0.5, "nesterov": False}},
+        ["Left out WrappedReplayBuffer.max_sample_attempts"],
     ),
     "iqn of 2018": (
         """Runner.game_name = 'Qbert'
@@ -217,9 +227,8 @@ def test_a_config_comes_to_the_same_settings(tmp_path, name):
         compiler = Compiler(jax.devices()[:1])
         Assembly(runner._settings, runner._bindings, compiler, cleanup)  # traces an update
     unused = unused_bindings(runner._bindings)
-    assert unused == [
-        "Runner.evaluation_steps (the translation), as an argument of Runner replaces it"
-    ]
+    assert len(unused) == 1
+    assert unused[0].startswith(f"Runner.evaluation_steps ({tmp_path / 'theirs.gin'}:")
 
 
 def test_it_trains_and_config_gin_is_its_translation(tmp_path, capsys):
@@ -285,3 +294,124 @@ def test_bindings_beside_it_take_either_frameworks_names(tmp_path):
 def test_what_would_change_the_algorithm_is_refused(tmp_path, text, message):
     with pytest.raises(dopa.DopaError, match=message):
         configure(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "encoder", "bound", "hidden_units"),
+    [
+        ("dqn", "gym_lib.cartpole_dqn_network", "RescaleEncoder", 2.4, (512, 512)),
+        ("dqn", "legacy_networks.acrobot_dqn_network", "RescaleEncoder", 1, (512, 512)),
+        ("rainbow", "cartpole_rainbow_network", "RescaleEncoder", 2.4, (512, 512)),
+        ("rainbow", "gym_lib.acrobot_rainbow_network", "RescaleEncoder", 1, (512, 512)),
+        ("dqn", "gym_lib.cartpole_fourier_dqn_network", "FourierBasis", 2.4, ()),
+        ("dqn", "gym_lib.acrobot_fourier_dqn_network", "FourierBasis", 1, ()),
+    ],
+)
+def test_the_classic_networks_of_dopamine_2(tmp_path, name, function, encoder, bound, hidden_units):
+    owner = {"dqn": "DQNAgent", "rainbow": "RainbowAgent"}[name]
+    text = f"{agent(name)}{owner}.network = @{function}"
+    bindings = configure(tmp_path, text, "gym_lib.fourier_dqn_network.fourier_basis_order = 2")
+    assert value(bindings, "DQNAgent", "encoder").configurable.name == encoder
+    assert value(bindings, encoder, "max_vals")[0] == -value(bindings, encoder, "min_vals")[0]
+    assert value(bindings, encoder, "max_vals")[0] == bound
+    assert value(bindings, "QNetwork", "hidden_units") == hidden_units
+    assert hidden_units or value(bindings, encoder, "order") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("dqn", "DQNAgent.network = @atari_lib.nature_dqn_network"),
+        ("rainbow", "RainbowAgent.network = @atari_lib.rainbow_network"),
+        ("implicit_quantile", "ImplicitQuantileAgent.network = @implicit_quantile_network"),
+    ],
+)
+def test_the_atari_networks_of_dopamine_2_are_the_defaults(tmp_path, name, line):
+    default = configure(tmp_path, agent(name) + PONG).values
+    assert configure(tmp_path, agent(name) + PONG + line).values == default
+
+
+def test_a_config_of_dopamine_2_with_a_small_replay_trains(tmp_path, capsys):
+    text = f"""{agent("dqn", "continuous_train")}{classic("CartPole", "v0")}
+DQNAgent.network = @gym_lib.cartpole_dqn_network
+Runner.num_iterations = 1
+Runner.training_steps = 60
+WrappedReplayBuffer.replay_capacity = 40"""
+    configure(tmp_path, text)
+    dopa.Runner(tmp_path / "run").run_experiment()
+    assert "Learning starts when the replay is full, at step 40." in capsys.readouterr().out
+    assert read_lines(tmp_path / "run" / "metrics.jsonl")[0]["updates"] == 5
+
+
+@gin.configurable(module="mine")
+def rainbow_network():
+    pass
+
+
+def test_a_network_of_the_users_hides_dopamines(tmp_path):
+    bindings = configure(tmp_path, agent("rainbow") + "RainbowAgent.network = @rainbow_network")
+    assert value(bindings, "DQNAgent", "network").configurable.wrapper is rainbow_network
+
+
+CARTPOLE = agent("jax_rainbow") + classic("CartPole", "v1") + "ReplayBuffer.max_capacity = 30000\n"
+CLASSIC = "JaxRainbowAgent.network = @networks.ClassicControlRainbowNetwork\n"
+PENDULUM = agent("ppo") + classic("Pendulum", "v1")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (CARTPOLE, "JaxRainbowAgent.gamma = 1.5"),
+        (CARTPOLE, "JaxRainbowAgent.vmax = -3"),
+        (CARTPOLE, "JaxRainbowAgent.replay_scheme = 'ranked'"),
+        (CARTPOLE, "JaxRainbowAgent.min_replay_history = 40000"),
+        (CARTPOLE, "JaxRainbowAgent.seed = -1"),
+        (CARTPOLE, "JaxRainbowAgent.stack_size = %gym_lib.MAZE_STACK_SIZE"),
+        (CARTPOLE, "JaxRainbowAgent.network = @gym_lib.maze_network"),
+        (CARTPOLE, "JaxRainbowAgent.dueling_type = 'mean'"),
+        (CARTPOLE, "cartpole_rainbow_network.layer_sizes = [24, 24]"),
+        (CARTPOLE, "OutOfGraphPrioritizedReplayBuffer.replay_capacity = 2"),
+        (CARTPOLE, "OutOfGraphPrioritizedReplayBuffer.batch_size = 0"),
+        (CARTPOLE, "Runner.training_steps = 2e9"),
+        (CARTPOLE, "Runner.num_envs = 0"),
+        (CARTPOLE, "Runner.create_environment_fn = @maze_lib.create_maze"),
+        (CARTPOLE, "create_gym_environment.environment_name = 'CartPol'"),
+        (CARTPOLE, "create_gym_environment.version = 'v9'"),
+        (CARTPOLE, "create_gym_environment.pole_count = 2"),
+        (CARTPOLE, "create_agent.agent_name = 'sac'"),
+        (CARTPOLE, "JaxRainbowAgent.network = @gym_lib.acrobot_rainbow_network"),
+        (CARTPOLE + CLASSIC, "ClassicControlRainbowNetwork.hidden_units = 0"),
+        (CARTPOLE + CLASSIC, "ClassicControlRainbowNetwork.num_layers = 1e12"),
+        (CARTPOLE + CLASSIC, "ClassicControlRainbowNetwork.max_vals = (1, 2)"),
+        (CARTPOLE, "JaxRainbowAgent.optimizer = [1]"),
+        (agent("ppo") + PONG, "AtariPreprocessing.screen_size = 10"),
+        (PENDULUM, "PPOAgent.batch_size = 4096"),
+        (PENDULUM, "PPOAgent.activation = 'swirl'"),
+        (agent("dqn"), "Runner.game_name = 'Pongg'"),
+        (agent("dqn") + PONG, "DQNAgent.network = @gym_lib.cartpole_dqn_network"),
+    ],
+    ids=lambda text: "" if "\n" in text else text,
+)
+def test_an_error_names_the_users_line_and_advises_no_removal(tmp_path, text, line):
+    path = tmp_path / "theirs.gin"
+    path.write_text(HEAD + text + line)
+    with pytest.raises(dopa.DopaError) as error, assembled(f"include {str(path)!r}"):
+        pass
+    message = error.value.message.replace(str(path), "theirs.gin")
+    assert f"theirs.gin:{len(path.read_text().splitlines())}: " in message
+    assert message.startswith("theirs.gin:")
+    assert not any(word in message.lower() for word in ("translation", "remove", "unbound"))
+
+
+def test_what_is_missing_is_placed_too(tmp_path):
+    with pytest.raises(dopa.DopaError, match=r"theirs\.gin:1: .*does not say which agent"):
+        configure(tmp_path, PONG)
+    configure(tmp_path, agent("dqn"))
+    with pytest.raises(dopa.DopaError, match=r"theirs\.gin:3: No game is chosen"):
+        dopa.Runner(tmp_path / "run").run_experiment()
+
+
+def test_a_value_from_python_is_not_blamed_on_the_config(tmp_path):
+    configure(tmp_path, CARTPOLE + "Runner.training_steps = 5")
+    with pytest.raises(dopa.DopaError, match=r"^Runner\.training_steps must be"):
+        dopa.Runner(tmp_path, training_steps=-1)

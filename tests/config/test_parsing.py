@@ -5,6 +5,7 @@ import gin
 import pytest
 
 import dopa
+from dopa.config.bindings import Bindings
 from dopa.config.sources import SHIPPED
 from tests.support.runs import assembled, small
 
@@ -109,6 +110,12 @@ def test_mistakes_get_the_file_the_line_and_the_fix(tmp_path, line, message):
     (tmp_path / "bad.gin").write_text(f"# first\nRunner.seed = 1\n{line}\n\nRunner.num_envs = 1\n")
     with pytest.raises(dopa.DopaError, match=rf"(?s)bad\.gin:3: .*{message}"):
         dopa.configure(tmp_path / "bad.gin")
+
+
+def test_an_empty_file_gets_a_notice(tmp_path):
+    (tmp_path / "a.gin").touch()
+    dopa.configure(["dqn_cartpole.gin", tmp_path / "a.gin"])
+    assert Bindings.copy_of_global().notices == [f"{tmp_path}/a.gin is empty, so it sets nothing."]
 
 
 def test_an_include_cycle_is_named(tmp_path):

@@ -34,6 +34,7 @@ nav:
       - environments.md
       - networks.md
       - agents.md
+      - references.md
       - hard-problems.md
       - checkpoints.md
       - results.md

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the speed benchmark's peers in two virtual environments under the given folder.
+# Installs the speed and parity benchmarks' peers in two virtual environments under the given folder.
 set -euo pipefail
 folder=${1:?Name a folder for the peers.}
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -75,8 +74,6 @@ class ActorLoop(RowLoop):
         self, start_from: Policy | None, notice: Callable[[str], None], profiler: Profiler
     ) -> Any:
         self.program.check_work_fits()
-        if self._address is None and "ray" not in sys.modules:  # they will all run here
-            check_processes_fit("Runner.num_actors", self._settings.num_actors)
         cluster = self._cleanup.enter_context(connected(self._address))
         self._check_room(cluster, notice)
         recipe = Recipe.of(self._bindings, CREATOR)
@@ -87,10 +84,12 @@ class ActorLoop(RowLoop):
         return self._cleanup.enter_context(contextlib.closing(self._create(setting)))
 
     def _check_room(self, cluster: Cluster, notice: Callable[[str], None]) -> None:
-        """Only a notice, since a cluster may grow."""
+        """For a cluster only a notice, since it may grow."""
+        if cluster.is_private:
+            return check_processes_fit("Runner.num_actors", self._settings.num_actors)
         needed = self._settings.num_actors * self._settings.cpus_per_actor
         free = cluster.ray.available_resources().get("CPU", 0)
-        if free < needed and not cluster.is_private:
+        if free < needed:
             notice(
                 f"The actors need {needed:g} CPUs, and the cluster has {free:g} free. Those that "
                 "do not fit wait for room. Add nodes, or lower Runner.cpus_per_actor."

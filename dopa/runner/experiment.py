@@ -60,8 +60,9 @@ class Experiment:
         return self.training.steps < budget or not self.training.is_between_rollouts
 
     @property
-    def total_steps(self) -> int:
-        return self._settings.total_steps + self._skipped * self._settings.training_steps
+    def skipped_steps(self) -> int:
+        """What a change of `training_steps` has added to the run's length."""
+        return self._skipped * self._settings.training_steps
 
     def advance(self, log: RunLog, on_iteration: Callable[[dict[str, Any]], None]) -> None:
         """Takes one row of training or of evaluation, or ends a phase."""

@@ -19,9 +19,9 @@ _SMALLEST_PROCESS = 30e6
 _CGROUP_NAMES = {1: ("memory.limit_in_bytes", "total_rss"), 2: ("memory.max", "anon")}
 
 
-class ReplayTooLargeError(DopaError):
-    def __init__(self, shortage: str, remedy: str) -> None:
-        super().__init__(f"{shortage} {remedy}")
+class ReplayTooLargeError(TooLargeError):
+    def __init__(self, shortage: str, remedy: str, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(f"{shortage} {remedy}", shape)
         self.shortage = shortage
 
 
@@ -34,21 +34,19 @@ def check_state_fits(state_shapes: Tree, devices: Sequence[Any], copies: int = 1
     free, where = min(map(free_bytes, devices))
     shortage = f" for {copies:,} of Runner.num_seeds" * (copies > 1)
     shortage += f", but {free / 1e9:,.2f} GB of {where} is free."
+    largest = max(weights, key=num_bytes).shape if weights else ()
+    network = f"The network's weights and optimiser need {agent_bytes / 1e9:,.2f} GB"
+    if agent_bytes > free:
+        raise TooLargeError(f"{network}{shortage} Make the network smaller.", largest)
     room = max(free - 3 * agent_bytes - min(_WORKING_SPACE, free / 2), 0)
-    if agent_bytes > free or (replays and not room):
-        raise TooLargeError(
-            f"The network's weights and optimiser need {agent_bytes / 1e9:,.2f} GB and room to "
-            f"update them{shortage} Make the network smaller, or free some memory.",
-            max(weights, key=num_bytes).shape,
-        )
-    if replay_bytes > room:
-        ring = replays[0].ring
-        capacity = int(0.95 * room / replay_bytes * ring.length * ring.num_lanes)
-        rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
-        raise ReplayTooLargeError(
-            f"The replay needs {replay_bytes / 1e9:,.2f} GB{shortage}",
-            f"ReplayBuffer.max_capacity = {rounded} would fit.",
-        )
+    if replay_bytes <= room:
+        return
+    shortage = f"The replay needs {replay_bytes / 1e9:,.2f} GB{shortage}"
+    capacity = int(0.95 * room / replay_bytes * replays[0].ring.length * replays[0].ring.num_lanes)
+    if not capacity:
+        raise ReplayTooLargeError(shortage, f"{network}, and updating them the rest.", largest)
+    rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
+    raise ReplayTooLargeError(shortage, f"ReplayBuffer.max_capacity = {rounded} would fit.")
 
 
 def check_array_fits(what: str, needed: int, shape: tuple[int, ...], device: Any) -> None:

@@ -27,7 +27,8 @@ class ProgressMeter:
 
     def refresh(self) -> None:
         experiment, now = self._experiment, time.monotonic()
-        steps, total = experiment.training.steps, experiment.total_steps
+        steps = experiment.training.steps
+        total = self._settings.total_steps + experiment.skipped_steps
         if experiment.is_evaluating:
             self._evaluation_seconds[experiment.tally.iteration] += now - self._last_time
         elif self._has_refreshed:  # the time before the first refresh is mostly compiling

@@ -111,7 +111,7 @@ def test_a_checkpoint_moves_from_the_cpu_to_an_accelerator_and_back(tmp_path):
 def ask_for_the_cpu(folder):
     with pytest.raises(dopa.DopaError, match="device = 'cpu' needs JAX's CPU platform"):
         train(folder, *small(), "Runner.device = 'cpu'")
-    memory.free_bytes = lambda _: (9000, "the GPU")
+    memory.free_bytes = lambda _: (20_000, "the GPU")
     with pytest.raises(dopa.DopaError, match=r"would fit\. Keeping it in the host's.*accel,cpu"):
         train(folder, *small())
 

@@ -89,8 +89,8 @@ def test_a_newer_format_is_refused_by_name(run):
 
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(run):
     before = contents(run / "checkpoints") | contents(run / "policy")
-    script = (  # the system then fails any write beyond 4 kB, as it does when no space is left
-        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)); "
+    script = (  # the system then fails any write beyond 5 kB, as it does when no space is left
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); "
         "runpy.run_module('dopa.train', run_name='__main__')"
     )
     command = train_command(run, *small(), "Runner.num_iterations = 3", launcher=("-Bc", script))

@@ -17,6 +17,7 @@ FUSED = gym("phys2d/CartPole-v1")
     ("agent", "environment", "binding"),
     [
         ("dqn", None, "QNetwork.hidden_units = (100_000, 100_000)"),
+        ("dqn", None, "QNetwork.hidden_units = (25_000, 25_000)"),  # it leaves the replay no room
         ("ppo", None, "ActorCriticNetwork.hidden_units = (100_000, 100_000)"),
         ("dqn", None, "ReplayBuffer.max_capacity = 1e12"),
         ("rainbow", None, "ReplayBuffer.max_capacity = 2e9"),

@@ -92,7 +92,12 @@ def identity_like(curvature: Curvature) -> Curvature:
 
 def decompose(layers: dict[str, Factors]) -> dict[str, Factors]:
     """Each factor as its eigenvalues and eigenvectors, in which damping is exact."""
-    return jax.tree.map(_eigen, layers)
+
+    def eigen(matrix: Array) -> tuple[Array, Array]:
+        values, vectors = jnp.linalg.eigh(matrix)
+        return jnp.maximum(values, 0), vectors
+
+    return jax.tree.map(eigen, layers)
 
 
 def precondition(
@@ -112,13 +117,6 @@ def precondition(
         if bias is not None:
             natural[f"{path}/bias"] = matrix[rows]
     return jax.tree.unflatten(jax.tree.structure(gradients), [natural[path] for path in table])
-
-
-@jax.custom_batching.sequential_vmap
-def _eigen(matrix: Array) -> tuple[Array, Array]:
-    """One matrix at a time under `vmap`: a batched LAPACK call can deadlock XLA's CPU threads."""
-    values, vectors = jnp.linalg.eigh(matrix)
-    return jnp.maximum(values, 0), vectors
 
 
 def _by_path(tree: Tree) -> dict[str, Array]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from dopa import platforms, sharding
 from dopa.networks.precision import ComputeDtype, computing_in
-from dopa.runner import compilation_cache
+from dopa.runner import compilation_cache, lapack
 from dopa.types import Tree
 
 # Kernels that other runs chose by their speed need not be deterministic, so none is looked up.
@@ -60,6 +60,8 @@ class Compiler:
         @functools.wraps(function)
         def traced(*arguments: Any) -> Any:
             with self.tracing():
+                if self.devices[0].platform == "cpu" and not jax.config.values["jax_disable_jit"]:
+                    return lapack.call_unbatched(function, *arguments)
                 return function(*arguments)
 
         options = self._options | _cpu_options(self.devices[0], threads)

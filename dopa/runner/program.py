@@ -13,7 +13,7 @@ from dopa.rl.statistics import Moments
 from dopa.runner import traces
 from dopa.runner.compiler import Compiler, Threads
 from dopa.runner.keys import Stream, key_for, ticket
-from dopa.runner.memory import check_array_fits, num_bytes
+from dopa.runner.memory import check_array_fits, free_bytes, num_bytes
 from dopa.runner.rewards import apply_transforms, create_transforms
 from dopa.runner.settings import RunnerSettings
 from dopa.runner.totals import HUGE, MetricTotals, Totals
@@ -30,6 +30,7 @@ from dopa.types import (
 )
 
 _FEW_WEIGHTS, _FEW_ENVS = 2**14, 64
+_DOUBT = 16  # XLA may hold this many large arrays at once, or fuse the largest away
 
 
 class TrainState(NamedTuple):
@@ -97,13 +98,25 @@ class Program:
         return state, self.totals.add_updates(totals, metrics, step)
 
     def check_work_fits(self) -> None:
-        """Judges by the largest array on the way, which is too little rather than too much."""
-        stored = {x.shape for x in jax.tree.leaves(self.state_shapes)}
-        arrays = [x for jaxpr in self.jaxprs for x in traces.arrays(jaxpr) if x.shape not in stored]
-        if largest := max(arrays, key=num_bytes, default=None):
-            needed = self._copies * num_bytes(largest) // len(self.compiler.devices)
-            what = f"An array of shape {largest.shape}, in acting or learning,"
-            check_array_fits(what, needed, largest.shape, self.compiler.devices[0])
+        """The largest array on the way tells, unless it comes near the limit. Then XLA does."""
+        stored, device = (
+            {x.shape for x in jax.tree.leaves(self.state_shapes)},
+            self.compiler.devices[0],
+        )
+        arrays = [
+            x for jaxpr in self._jaxprs for x in traces.arrays(jaxpr) if x.shape not in stored
+        ]
+        if not (largest := max(arrays, key=num_bytes, default=None)):
+            return
+        needed = self._copies * num_bytes(largest)
+        if 1 / _DOUBT < needed / max(free_bytes(device)[0], 1) < _DOUBT:
+            arguments = self.trajectory_shapes, ticket(0, Stream.LEARN), np.int32(0)
+            compiled = self.learn.lower(
+                self.state_shapes, self.totals.empty(), *arguments
+            ).compile()
+            needed = self._copies * compiled.memory_analysis().temp_size_in_bytes
+        what = f"An update, with arrays of shape {largest.shape},"
+        check_array_fits(what, needed, largest.shape, device)
 
     def _huge_values(self, trajectory: Trajectory) -> Array | None:
         """[T + 1, B]: where a number would overflow the running variance that it goes into."""
@@ -141,7 +154,7 @@ class Program:
         what = f"A rollout of {rows:,} steps" + " for each of Runner.num_seeds" * (self._copies > 1)
         check_array_fits(what, needed, (rows, self._copies), self.compiler.devices[0])
         traced = self._traced_learn.trace(self.state_shapes, trajectory, ticket(0, Stream.LEARN))
-        self.jaxprs = acting.jaxpr.jaxpr, traced.jaxpr.jaxpr
+        self._jaxprs = acting.jaxpr.jaxpr, traced.jaxpr.jaxpr
         self.totals = MetricTotals(*traced.out_info[1])
         if len(self.compiler.devices) > 1 and "sharding_constraint" not in str(traced.jaxpr):
             raise DopaError(

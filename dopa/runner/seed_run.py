@@ -23,8 +23,8 @@ from dopa.runner.saving import Saver
 from dopa.runner.settings import Checkpointer, RunnerSettings
 from dopa.types import EnvSpec
 
-_FOLDER_TROUBLES = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR}
-_FOLDER_TROUBLES |= {errno.EEXIST, errno.EIO, errno.ESTALE, errno.ENOTCONN}
+_FOLDER_TROUBLES = {None, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT}  # None is Orbax's
+_FOLDER_TROUBLES |= {errno.ENOTDIR, errno.EEXIST, errno.EIO, errno.ESTALE, errno.ENOTCONN}
 
 
 class SeedRun:
@@ -113,9 +113,7 @@ class SeedRun:
                 self._furnish()
                 work()
             except OSError as error:
-                if files.is_out_of_space(error) or (
-                    error.errno and error.errno not in _FOLDER_TROUBLES
-                ):  # Orbax gives none
+                if files.is_out_of_space(error) or error.errno not in _FOLDER_TROUBLES:
                     raise
                 if not place:
                     reason = error.strerror or str(error)
@@ -136,10 +134,9 @@ class SeedRun:
 
     def _other_places(self) -> Iterator[Path]:
         """Beside the folder, in the home folder's cache, or among temporary files."""
-        is_seed = self._settings.num_seeds > 1
-        base, name = (
-            (self._first_path.parent, self._first_path.name) if is_seed else (self._first_path, "")
-        )
+        base, name = self._first_path, ""
+        if self._settings.num_seeds > 1:
+            base, name = base.parent, base.name
         for parent in base.parent, cache_folder() / "rescued", Path(tempfile.gettempdir()):
             if not (place := parent / f"{base.name}.rescued-{os.getpid()}" / name).exists():
                 yield place

@@ -5,19 +5,12 @@ from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
-_LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"}
-_LAPACK |= {"ormqr", "qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"}
-
 
 def equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner)
-
-
-def calls_lapack(jaxpr: Any) -> bool:
-    return any(equation.primitive.name in _LAPACK for equation in equations(jaxpr))
 
 
 def arrays(jaxpr: Any) -> set[Any]:

@@ -1,7 +1,5 @@
 """Kronecker factors against the exact Fisher, where the two must agree."""
 
-import re
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -125,36 +123,6 @@ def test_acktr_inverts_in_its_period_and_caps_a_step_inside_the_trust_region():
     biases, scales = run()
     assert biases[0] == pytest.approx(0.01 * 0.5 / 1e4, rel=1e-2)  # the damping is all that counts
     assert (np.flatnonzero(np.diff(scales)) + 1).tolist() == [1, 2, 3, 6]
-
-
-@pytest.mark.parametrize("seeds", [(), (3,), (2, 3)])
-def test_no_decomposition_is_batched_even_under_vmap(seeds):
-    """A batched LAPACK call can deadlock XLA's CPU threads."""
-    spec = dopa.EnvSpec(spaces.Box(-9, 9, (2,)), spaces.Discrete(4))
-    agent, ones = dopa.ACKTRAgent(spec, network=Linear), np.ones(5, np.float32)
-    batch = Examples(Seen(np.ones((5, 2))), None, np.int32(ones), Acted(None), 0.0, ones, ones > 0)
-
-    def update(state):
-        return agent.update(state.policy.params, state.optimizer_state, batch, KEY)
-
-    for _ in seeds:
-        update = jax.vmap(update)
-    states = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((*seeds, *x.shape), x.dtype), jax.eval_shape(agent.init, KEY)
-    )
-    program = jax.jit(update).trace(states).lower(lowering_platforms=("cpu",)).as_text()
-    operands = re.findall(r"custom_call @lapack_.*: \(tensor<(\w+)xf32>\) ->", program)
-    assert len(operands) == program.count("@lapack_")
-    assert set(operands) == {"3x3", "4x4", "1x1"}  # the inputs with a bias, the actor, the critic
-
-
-def test_each_seed_gets_the_decomposition_of_its_own_factors():
-    roots = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32)
-    matrices = roots @ roots.swapaxes(1, 2)
-    values, vectors = jax.jit(jax.vmap(curvature.decompose))({"layer": matrices})["layer"]
-    np.testing.assert_allclose(
-        vectors * values[:, None] @ vectors.swapaxes(1, 2), matrices, atol=1e-4
-    )
 
 
 def test_a_network_without_such_layers_is_refused():

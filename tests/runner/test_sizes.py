@@ -23,6 +23,7 @@ FUSED = gym("phys2d/CartPole-v1")
         ("rainbow", None, "ReplayBuffer.max_capacity = 2e9"),
         ("rainbow", None, "ReplayBuffer.max_capacity = 1e30"),
         ("dqn", None, "ReplayBuffer.batch_size = 1e9"),
+        ("dqn", None, "ReplayBuffer.batch_size = 1.5e8"),  # no one of its arrays is too large
         ("sac", None, "ReplayBuffer.batch_size = 1e12"),
         ("dqn", None, "DQNAgent.target_update_period = 1e12"),
         ("dqn", None, "DQNAgent.epsilon_decay_period = 1e12"),

@@ -1,6 +1,5 @@
 """The seeds of a run, which take their rollouts together in one compiled loop."""
 
-import functools
 import math
 import time
 from typing import Any, NamedTuple
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.envs.lane import Episode
-from dopa.runner import traces
 from dopa.runner.fused.environment import Endings, JaxLanes, Lanes
 from dopa.runner.keys import Stream, key_for, traced_ticket
 from dopa.runner.program import Program, TrainState, moving_lanes
@@ -49,14 +47,8 @@ class Cohort:
         self._is_stacked = size > 1  # one seed needs no vmap, under which loops copy their state
         rows = program.agent.rollout_length * lanes.spec.num_envs
         self._most_rollouts, self._rollouts = math.ceil(_MOST_ROWS / rows / size), 1
-        # Batched LAPACK calls wait for XLA's CPU threads from within them, and can wait for good.
-        # So seeds take turns where there are any, as in every orthogonal initialiser.
-        is_on_cpu = program.compiler.devices[0].platform == "cpu"
-        self._takes_turns = is_on_cpu and any(map(traces.calls_lapack, program.jaxprs))
-        jit = program.compiler.jit
-        self.start = jit(
-            lambda seeds, policy: self._for_each(lambda x: self._start(x, policy), True)(seeds)
-        )
+        jit, each = program.compiler.jit, self._for_each
+        self.start = jit(each(self._start, in_axes=(0, None)))
         self.run = jit(self._run, program.threads, donate_argnums=0)
         self._take = jit(lambda tree, index: jax.tree.map(lambda x: x[index], tree))
         self._set = jit(_set, donate_argnums=0)
@@ -94,10 +86,8 @@ class Cohort:
         self._rollouts = min(math.ceil(_CALL_SECONDS * taken / self.seconds), self._most_rollouts)
         return results
 
-    def _for_each(self, function: Any, in_turn: bool) -> Any:
-        if not self._is_stacked:
-            return function
-        return functools.partial(jax.lax.map, function) if in_turn else jax.vmap(function)
+    def _for_each(self, function: Any, in_axes: Any = 0) -> Any:
+        return jax.vmap(function, in_axes) if self._is_stacked else function
 
     def _start(self, seed: Array, start_from: Policy | None) -> Carry:
         program, zero = self._program, jnp.int32(0)
@@ -108,7 +98,7 @@ class Cohort:
         return Carry(state, totals, Position(seed, zero, zero, lanes, memory))
 
     def _run(self, carry: Carry, most: Array) -> tuple[Carry, Array, Endings]:
-        rollout = jax.jit(self._for_each(self._rollout, self._takes_turns))
+        rollout = jax.jit(self._for_each(self._rollout))
         iteration = carry.position.steps // self._iteration_steps
 
         def goes_on(loop: tuple[Carry, Array, Endings]) -> Array:

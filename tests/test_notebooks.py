@@ -24,7 +24,7 @@ NOTEBOOKS = {
     ),
     "new_agent": (250, r"(?s)ExpectedDQN on CartPole.*FollowThePole.*eval return [45]\d\d"),
     "own_environment_and_network": (800, r"(?s)step right.*Mean return: -[23]\."),
-    "atari_on_a_gpu": (8, r"(?s)Workers: .*Finished.*Return: \[-"),
+    "atari_on_a_gpu": (32, r"(?s)Workers: .*Finished.*Return: \[-"),
     "published_checkpoint": (0, r"Return: \[\d"),
 }
 

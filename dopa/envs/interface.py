@@ -14,6 +14,7 @@ from dopa.errors import DopaError
 
 # What gymnasium.make adds. Of these, only the time limit changes what an environment does.
 DEFAULT_WRAPPERS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+_FLAGS = bool, np.bool_
 _HOW_TO_UPDATE = (
     "That is the old gym interface. Subclass gymnasium.Env with gymnasium.spaces; make "
     "reset(self, *, seed=None, options=None) call super().reset(seed=seed) and return "
@@ -68,11 +69,16 @@ def step(env: gymnasium.Env, action: Any) -> tuple[Any, Any, bool, bool, dict[st
     except ValueError as error:
         if "(expected 5, got 4)" not in str(error):  # a wrapper met the old result first
             raise
-    if not (isinstance(result, tuple | list) and len(result) == 5):
-        raise DopaError(f"The environment's step did not return 5 values. {_HOW_TO_UPDATE}")
-    observation, reward, terminated, truncated, info = result
-    if type(info) is not dict:
-        check_info(info, "step")
+    try:
+        observation, reward, terminated, truncated, info = result
+    except (TypeError, ValueError):
+        raise DopaError(
+            f"The environment's step did not return 5 values. {_HOW_TO_UPDATE}"
+        ) from None
+    # The usual types pass at once: a cheap environment takes only microseconds over a step.
+    if type(terminated) in _FLAGS and type(truncated) in _FLAGS and type(info) is dict:
+        return result
+    check_info(info, "step")
     terminated, truncated = read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
     return observation, reward, terminated, truncated, info
 
@@ -87,7 +93,7 @@ def check_info(info: Any, method: str) -> None:
 
 def read_flag(flag: Any, name: str) -> bool:
     """Python would take any list or dictionary that is not empty for True."""
-    if flag is True or flag is False or flag is None:
+    if flag is None or type(flag) in _FLAGS:
         return bool(flag)
     with contextlib.suppress(ValueError):  # a ragged list
         if (array := np.asarray(flag)).size == 1 and array.dtype.kind in "biuf" and array == array:

@@ -38,7 +38,7 @@ class Lane:
     ) -> None:
         self.env = env
         self._seed_words = seed_words
-        self._max_steps = max_steps_per_episode or math.inf
+        self._limit = self._max_steps = max_steps_per_episode or math.inf
         self.observation_space = with_text_as_words(env.observation_space, max_words)
         self._reader = ObservationReader(self.observation_space)
         self.convert = action_converter(env.action_space)
@@ -67,7 +67,7 @@ class Lane:
 
     def set_start(self, start: Start) -> None:
         """For the episodes from now on, one that is at its first row included."""
-        self._start = start
+        self._start, self._limit = start, min(self._max_steps, start.max_steps or math.inf)
         if self.row.is_first:
             self._start_again()
 
@@ -140,14 +140,12 @@ class Lane:
             self._actions.append(action)
         self._score += reward
         self._length += 1
-        limit = min(self._max_steps, self._start.max_steps or math.inf)
-        is_last = bool(terminated or truncated or self._length >= limit)
+        is_life_lost = "life_lost" in info and interface.read_flag(info["life_lost"], "life_lost")
+        is_last = bool(terminated or truncated or self._length >= self._limit)
         return Step(
             self._reader.read(observation),
             np.float32(reward),
-            _ZERO
-            if terminated or interface.read_flag(info.get("life_lost"), "life_lost")
-            else _ONE,
+            _ZERO if terminated or is_life_lost else _ONE,
             False,
             is_last,
             self._read_mask(observation, info, is_last) if self._is_masked else None,

@@ -1,5 +1,6 @@
 """Finding gymnasium's wrappers that learn statistics, which dopa can neither share nor save."""
 
+import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,10 +32,12 @@ def _layers(env: Any, seen: set[int]) -> Iterator[Any]:
     if isinstance(env, gymnasium.Env | VectorEnv) and id(env) not in seen:
         seen.add(id(env))
         yield env
-        for value in [*vars(env).values()]:
-            is_list = isinstance(value, list | tuple) and value and hasattr(value[0], "step")
-            for inner in value if is_list else [value]:
-                yield from _layers(inner, seen)
+        # Not `vars`, after which Python reads the environment's attributes more slowly.
+        for held in gc.get_referents(env):
+            for value in [*held.values()] if type(held) is dict else [held]:
+                is_list = isinstance(value, list | tuple) and value and hasattr(value[0], "step")
+                for inner in value if is_list else [value]:
+                    yield from _layers(inner, seen)
 
 
 def _learns(layer: Any, name: str) -> bool:
@@ -42,4 +45,4 @@ def _learns(layer: Any, name: str) -> bool:
         is_in_all = all(has := layer.call("has_wrapper_attr", name))
         is_frozen = is_in_all and all(layer.call("has_wrapper_attr", "update_running_mean"))
         return any(has) and not (is_frozen and not any(layer.get_attr("update_running_mean")))
-    return name in vars(layer) and getattr(layer, "update_running_mean", True)
+    return hasattr(layer, name) and getattr(layer, "update_running_mean", True)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dopa import files
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.diagnosis.sight import SHARING_THE_CARD
 from dopa.errors import DopaError
@@ -57,7 +58,7 @@ class Trial:
 
     def iterations(self) -> list[dict[str, Any]]:
         path = self.folder / "metrics.jsonl"
-        whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        whole_lines = files.json_lines(path.read_bytes()) if path.exists() else []
         return [json.loads(line) for line in whole_lines]
 
     def is_running(self) -> bool:

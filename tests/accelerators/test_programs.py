@@ -4,12 +4,12 @@ import collections
 
 import gin
 import jax
-import jax.extend
 import numpy as np
 import pytest
 
 import dopa
 from dopa import platforms
+from dopa.runner import traces
 from dopa.runner.compiler import Compiler
 from tests.support.programs import act_and_learn
 from tests.support.resume_cases import PONG
@@ -24,12 +24,8 @@ def as_an_accelerator(monkeypatch):
 
 def primitives(jaxpr):
     """But for the choices between platforms, which are made before anything runs."""
-    found = collections.Counter()
-    for equation in jaxpr.eqns:
-        found[equation.primitive.name] += not equation.params.get("branches_platforms")
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            found += primitives(inner)
-    return found
+    kept = (each for each in traces.equations(jaxpr) if not each.params.get("branches_platforms"))
+    return collections.Counter(each.primitive.name for each in kept)
 
 
 @pytest.mark.parametrize("agent", ["dqn", "rainbow", "implicit_quantile", "sac", "ppo", "pqn"])

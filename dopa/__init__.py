@@ -44,7 +44,7 @@ _HOMES = {
     "load_policy": "policy.loaded",
     "read_experiment": "analysis.experiments",
     "record_episodes": "imitation.recording",
-    "split_batch": "sharding",
+    "split_batch": "runtime.sharding",
 }
 __all__ = list(_HOMES)
 

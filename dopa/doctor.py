@@ -12,10 +12,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from dopa import cores, gpus, installation
 from dopa.command import create_parser, run_command
 from dopa.diagnosis.sight import Sight, look
 from dopa.errors import DopaError
+from dopa.machine import cores, gpus, installation
 
 _FULL_RUN_STEPS = 50_000_000
 _TIMED_SECONDS, _PATIENCE_SECONDS = 4, 300

@@ -53,8 +53,8 @@ def main() -> None:
 
 
 def _create_environment(flags: argparse.Namespace, policy: Any) -> Any:
-    from dopa.runner.fused.environment import as_gym_environment  # too slow to import for --help
-    from dopa.runner.settings import RunnerSettings
+    from dopa.trainers.jax_environments import as_gym_environment  # too slow to import for --help
+    from dopa.trainers.settings import RunnerSettings
 
     if policy and not (flags.gin_files or flags.gin_bindings):
         return policy.create_environment()

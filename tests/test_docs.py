@@ -110,7 +110,7 @@ def test_a_tutorials_files_make_a_run(page, tmp_path):
     manual.write_files(page, tmp_path)
     with assembled(f"include '{TUTORIALS[page][0]}.gin'", "Runner.num_envs = 2") as assembly:
         for _ in range(300):
-            masks = assembly.envs.rows().action_mask
+            masks = assembly.envs.timesteps().action_mask
             assembly.envs.advance([1, 1] if masks is None else masks.argmax(-1))
         assert assembly.envs.steps < 600  # an episode has ended
 

@@ -15,11 +15,11 @@ from dopa.agents.replay_agent import Learner, ReplayAgent
 from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
-from dopa.platforms import by_platform
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
 from dopa.replay.prioritized import PrioritizedReplayBuffer, priorities_from
 from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
 from dopa.rl.losses import huber
+from dopa.runtime.platforms import by_platform
 from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
 
 ReplayScheme = Literal["uniform", "prioritized"]

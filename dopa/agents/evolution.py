@@ -15,7 +15,7 @@ from dopa.errors import DopaError
 from dopa.networks.actor_critics import ActorCriticNetwork
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.rl.statistics import centered_ranks
-from dopa.sharding import split_batch
+from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory, Tree
 
 

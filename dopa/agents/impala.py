@@ -13,7 +13,7 @@ from dopa.config.parameters import Positive, configurable
 from dopa.rl.losses import actor_critic_loss
 from dopa.rl.returns import vtrace
 from dopa.rl.statistics import masked_mean
-from dopa.sharding import split_batch
+from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from dopa.agents.inputs import Inputs
 from dopa.errors import DopaError
-from dopa.platforms import by_platform
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
-from dopa.sharding import split_batch
+from dopa.runtime.platforms import by_platform
+from dopa.runtime.sharding import split_batch
 from dopa.types import (
     Array,
     EnvSpec,

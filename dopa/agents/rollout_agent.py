@@ -14,7 +14,7 @@ from dopa.agents.optimizers import gradient_step
 from dopa.errors import DopaError
 from dopa.rl.returns import generalized_advantages
 from dopa.rl.statistics import masked_mean
-from dopa.sharding import split_batch
+from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory, Tree
 
 

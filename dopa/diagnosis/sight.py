@@ -7,8 +7,8 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
-from dopa import installation
 from dopa.errors import DopaError
+from dopa.machine import installation
 
 SHARING_THE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _PATIENCE_SECONDS = 120
@@ -64,8 +64,8 @@ def why_no_accelerator() -> str | None:
 
 
 def _look_here() -> dict[str, Any] | str:
-    from dopa.platforms import cpu_devices, is_accelerator
-    from dopa.runner import devices, memory
+    from dopa.runtime import devices, memory
+    from dopa.runtime.platforms import cpu_devices, is_accelerator
 
     try:
         found = devices.default_devices()

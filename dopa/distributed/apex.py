@@ -13,20 +13,20 @@ import numpy as np
 from dopa.agents.dqn import DQNAgent
 from dopa.agents.replay_agent import State
 from dopa.config.parameters import Count, Fraction, NonNegative, configurable
-from dopa.distributed.collector import Collector, Published, Report
-from dopa.distributed.crew import Member
-from dopa.distributed.shard import Parcel
+from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.pool import ActorHandle
+from dopa.distributed.shard import RolloutSegment
 from dopa.distributed.sharded_replay import ShardedReplay
-from dopa.distributed.training import ActorTraining, Setting
+from dopa.distributed.trainer import ActorTraining, Setting
 from dopa.envs.worker import Recipe
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch, Row, to_rows
+from dopa.replay.buffer import Batch, StoredTimestep, to_stored
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.host_replay import init_without_replay, with_replay
-from dopa.runner.keys import Stream, key_for, ticket
-from dopa.runner.program import TrainState
-from dopa.runner.totals import Totals
+from dopa.runtime.keys import Stream, key_for, key_index
+from dopa.runtime.totals import Totals
+from dopa.trainers.host_replay import init_without_replay, with_replay
+from dopa.trainers.program import TrainState
 from dopa.types import Array, Policy, Trajectory, Tree
 
 _PRIORITY_BATCH = 64  # transitions that an actor's network sees at once
@@ -82,7 +82,7 @@ class ApeXActor(Collector):
         super().__init__(recipe, serial)
         self.agent.epsilon = lambda steps: epsilon
         self._replay, self._stream = replay, (serial, 0)
-        self._ending: Row | None = None
+        self._ending: StoredTimestep | None = None
         self._digest, self._priorities = self.jit(self._trace_digest), self.jit(self.priorities)
 
     def collect(self, weights: Published) -> Report:
@@ -90,19 +90,19 @@ class ApeXActor(Collector):
 
         policy = self.fetch(weights)
         trajectory = self.play(policy, self._replay.length)
-        rows, statistics = jax.device_get(self._digest(trajectory, self.learning_ticket()))
+        rows, statistics = jax.device_get(self._digest(trajectory, self.learning_key_index()))
         segment = self._replay.join(self._ending, rows)
-        priorities = np.array(self._priorities(policy, segment, self.learning_ticket()))
-        parcel = Parcel(self._stream, ray.put((rows, priorities)))
+        priorities = np.array(self._priorities(policy, segment, self.learning_key_index()))
+        parcel = RolloutSegment(self._stream, ray.put((rows, priorities)))
         self._ending, self._stream = segment, (self._stream[0], self._stream[1] + 1)
         return self.report(trajectory.is_transition.sum(), (parcel, statistics))
 
-    def priorities(self, policy: Policy, segment: Row, ticket: Array) -> Array:
+    def priorities(self, policy: Policy, segment: StoredTimestep, key_index: Array) -> Array:
         """What an update would give, with these weights as its target too.
 
         The compiler drops the rest of the state, and the gradient.
         """
-        key, count = key_for(ticket), self._replay.length * self.settings.num_envs
+        key, count = key_for(key_index), self._replay.length * self.settings.num_envs
         state, batches = self.agent.init(key, policy), math.ceil(count / _PRIORITY_BATCH)
         numbers = jnp.resize(jnp.arange(count), (batches, math.ceil(count / batches)))
 
@@ -112,8 +112,10 @@ class ApeXActor(Collector):
 
         return jax.lax.map(of_batch, numbers).ravel()[:count].reshape(self._replay.length, -1)
 
-    def _trace_digest(self, trajectory: Trajectory, ticket: Array) -> tuple[Row, Tree]:
-        rows, inputs = to_rows(self.transform(trajectory, key_for(ticket))), self.agent.inputs
+    def _trace_digest(
+        self, trajectory: Trajectory, key_index: Array
+    ) -> tuple[StoredTimestep, Tree]:
+        rows, inputs = to_stored(self.transform(trajectory, key_for(key_index))), self.agent.inputs
         statistics = inputs.update_normalizer(inputs.initial_normalizer(), trajectory)
         return jax.tree.map(lambda x: x[:-1], rows), statistics  # the next rollout has the last
 
@@ -126,7 +128,7 @@ class ApeXTraining(ActorTraining):
         self._apex, num_actors, compiler = apex, self._settings.num_actors, self._program.compiler
         replay, self._importance_schedule = _without_schedule(self._agent.replay)
         self._segments = SegmentReplay(replay, apex.rollout_length, apex.num_shards)
-        rows = jax.eval_shape(to_rows, self._program.trajectory_shapes)
+        rows = jax.eval_shape(to_stored, self._program.trajectory_shapes)
         self._replay = ShardedReplay(
             setting.cluster,
             self._inbox,
@@ -160,8 +162,8 @@ class ApeXTraining(ActorTraining):
         super().close()
         self._replay.close()
 
-    def _initial_state(self, init_ticket: np.ndarray) -> TrainState:
-        return init_without_replay(self._program)(init_ticket, self._setting.start_from)
+    def _initial_state(self, init_key_index: np.ndarray) -> TrainState:
+        return init_without_replay(self._program)(init_key_index, self._setting.start_from)
 
     def _actor_role(self, index: int) -> Any:
         epsilon = self._apex.epsilon_of(index, self._settings.num_actors)
@@ -170,7 +172,7 @@ class ApeXTraining(ActorTraining):
     def _owed(self) -> int:
         return int(self._agent.updates_due(np.int64(self.steps))) - self._updates
 
-    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+    def _next_job(self, actor: ActorHandle) -> tuple[Any, ...] | None:
         is_ahead = self._owed() > self._most_owed and not self._replay.is_empty
         if is_ahead or self._replay.adding > self._settings.num_actors:
             return None
@@ -180,10 +182,10 @@ class ApeXTraining(ActorTraining):
         super()._hand_out_jobs()
         may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
         while may_draw and self._replay.fetches < self._apex.prefetch:
-            self._replay.fetch(ticket(self._settings.seed, Stream.DRAW, self._fetches))
+            self._replay.fetch(key_index(self._settings.seed, Stream.DRAW, self._fetches))
             self._fetches += 1
 
-    def _receive(self, actor: Member, job: Any, report: Report) -> None:
+    def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
         (parcel, statistics), state = report.content, self._state.agent
         self._count(report)
         self._replay.add(actor.index, parcel)
@@ -198,7 +200,7 @@ class ApeXTraining(ActorTraining):
     def _learn(self) -> None:
         shard, drawn = self._replay.ready.popleft()
         state, self.totals, priorities = self._train(
-            self._state.agent, self.totals, drawn.batches, self._learning_ticket()
+            self._state.agent, self.totals, drawn.batches, self._learning_key_index()
         )
         self._state = self._state._replace(agent=state)
         self._updates += self._apex.updates_per_fetch
@@ -206,18 +208,18 @@ class ApeXTraining(ActorTraining):
             self._replay.set_priorities(*self._unsent)
         self._unsent = shard, drawn, priorities
 
-    def _lose_shard(self, shard: Member, label: str) -> None:
+    def _lose_shard(self, shard: ActorHandle, label: str) -> None:
         self._note_loss("lost_shards", shard, label, f"its 1/{self._apex.num_shards} of the replay")
 
     def _trace_train(
-        self, state: State, totals: Totals, batches: Batch, ticket: Array
+        self, state: State, totals: Totals, batches: Batch, key_index: Array
     ) -> tuple[State, Totals, Array]:
         def update(carry: tuple[State, Totals], batch: Batch) -> tuple[Any, Array]:
             state, totals = carry
             if schedule := self._importance_schedule:
                 batch = batch._replace(weight=batch.weight ** schedule(state.updates))
             learner, priorities, metrics = self._agent.train(
-                state, batch, key_for(ticket), state.updates
+                state, batch, key_for(key_index), state.updates
             )
             totals = self._program.totals.add_updates(totals, metrics, state.steps)
             return (state._replace(learner=learner, updates=state.updates + 1), totals), priorities

@@ -21,10 +21,10 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from dopa.distributed.host import Luggage
+from dopa.distributed.host import ActorConfig
 from dopa.downloads import cache_folder
 from dopa.errors import DopaError, missing_extra
-from dopa.signals import SIGNALS_BEFORE_THE_END
+from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 
 # Without this, Ray asks the route to a public DNS server for its address, and listens there.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -54,9 +54,9 @@ class Cluster:
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict)  # for its workers
 
     @functools.cached_property
-    def luggage(self) -> Any:
+    def actor_config(self) -> Any:
         """A reference to it, in the object store."""
-        return self.ray.put(Luggage.pack(self.variables))
+        return self.ray.put(ActorConfig.pack(self.variables))
 
     def live_nodes(self) -> list[str]:
         return sorted(node["NodeID"] for node in self.ray.nodes() if node["Alive"])

@@ -14,7 +14,7 @@ from dopa.errors import DopaError
 
 
 @dataclasses.dataclass(frozen=True)
-class Luggage:
+class ActorConfig:
     """What every process on the cluster gets first."""
 
     modules: list[user_code.Module]
@@ -22,7 +22,7 @@ class Luggage:
     version: str
 
     @classmethod
-    def pack(cls, variables: Mapping[str, str]) -> "Luggage":
+    def pack(cls, variables: Mapping[str, str]) -> "ActorConfig":
         return cls(user_code.collect(), variables, dopa.__version__)
 
     def unpack(self) -> None:
@@ -49,13 +49,13 @@ class Host:
     _role: Any = None
     _failure: Failure | None = None
 
-    def start(self, luggage: Luggage, create_role: bytes) -> Any:
+    def start(self, actor_config: ActorConfig, create_role: bytes) -> Any:
         """Returns its node, and words for where it runs."""
         import ray
 
         def start() -> tuple[str, str]:
             os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
-            luggage.unpack()
+            actor_config.unpack()
             self._role = pickle.loads(create_role)()  # from the run that started this process
             node = ray.get_runtime_context().get_node_id()
             return node, f"process {os.getpid()} on {socket.gethostname()}, node {node:.8}"

@@ -14,16 +14,16 @@ from dopa.distributed.apex import ApeX, ApeXTraining
 from dopa.distributed.cluster import Cluster, connected
 from dopa.distributed.population import PopulationTraining
 from dopa.distributed.rollout_queue import QueueTraining, RolloutQueue
-from dopa.distributed.training import Setting
+from dopa.distributed.trainer import Setting
 from dopa.envs.batch import EnvBatch, Environments
 from dopa.envs.worker import Recipe
 from dopa.errors import DopaError
 from dopa.runner.assembly import CREATOR
-from dopa.runner.compiler import Compiler
-from dopa.runner.memory import check_processes_fit
-from dopa.runner.profiler import Profiler
 from dopa.runner.row_loop import RowLoop
-from dopa.runner.settings import RunnerSettings
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.memory import check_processes_fit
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Policy
 
 

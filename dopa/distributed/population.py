@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.agents.evolution import ESAgent, State
-from dopa.distributed.collector import Collector, Published, Report
-from dopa.distributed.crew import Member
-from dopa.distributed.training import ActorTraining, Setting
+from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.pool import ActorHandle
+from dopa.distributed.trainer import ActorTraining, Setting
 from dopa.envs.worker import Recipe
-from dopa.runner.keys import key_for
-from dopa.runner.totals import Totals
+from dopa.runtime.keys import key_for
+from dopa.runtime.totals import Totals
 from dopa.types import Array, Policy, Trajectory, Tree
 
 
@@ -55,13 +55,13 @@ class PopulationActor(Collector):
         tally = State(Policy(None, None, np.int32(0)), None, None, returns, statistics)
         while True:
             trajectory = self.play(members, agent.rollout_length)
-            tally = self._observe(tally, trajectory, self.learning_ticket())
+            tally = self._observe(tally, trajectory, self.learning_key_index())
             if trajectory.steps.is_last[-1].all():
                 content = jax.device_get((tally.returns, tally.next_normalizer))
                 return self.report(tally.policy.steps, content)
 
-    def _trace_observe(self, tally: State, trajectory: Trajectory, ticket: Array) -> State:
-        return self.agent.observe(tally, self.transform(trajectory, key_for(ticket)))
+    def _trace_observe(self, tally: State, trajectory: Trajectory, key_index: Array) -> State:
+        return self.agent.observe(tally, self.transform(trajectory, key_for(key_index)))
 
 
 class PopulationTraining(ActorTraining):
@@ -73,7 +73,7 @@ class PopulationTraining(ActorTraining):
         super().__init__(setting)
         self._reports: dict[int, Report] = {}  # by group
         self._unplayed = list(range(self._settings.num_actors))
-        self._generation_of: dict[Member, int] = {}
+        self._generation_of: dict[ActorHandle, int] = {}
         self._outcome: Outcome | None = None
         compiler = self._program.compiler
         self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
@@ -82,7 +82,7 @@ class PopulationTraining(ActorTraining):
     def _actor_role(self, index: int) -> Any:
         return PopulationActor
 
-    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+    def _next_job(self, actor: ActorHandle) -> tuple[Any, ...] | None:
         if not self._unplayed:
             return None
         known, self._generation_of[actor] = self._generation_of.get(actor), self._updates
@@ -93,7 +93,7 @@ class PopulationTraining(ActorTraining):
             news = self._publish(self._updates, self._state.agent)
         return self._unplayed.pop(), news
 
-    def _receive(self, actor: Member, job: Any, report: Report) -> None:
+    def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
         self._reports[job[0]] = report
 
     def _can_learn(self) -> bool:
@@ -109,12 +109,12 @@ class PopulationTraining(ActorTraining):
             np.concatenate(returns),
             jax.device_get(functools.reduce(self._merge, statistics)),
             np.int32(self.steps),
-            self._learning_ticket(),
+            self._learning_key_index(),
         )
         state, self.totals = self._step(self._state.agent, self.totals, self._outcome)
         self._state, self._updates = self._state._replace(agent=state), self._updates + 1
 
-    def _lose_actor(self, actor: Member, label: str) -> None:
+    def _lose_actor(self, actor: ActorHandle, label: str) -> None:
         self._generation_of.pop(actor, None)
         self._unplayed += self._busy.get(actor, ())[:1]
         super()._lose_actor(actor, label)

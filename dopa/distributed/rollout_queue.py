@@ -10,9 +10,9 @@ import numpy as np
 
 from dopa.agents.inputs import Inputs
 from dopa.config.parameters import Count, configurable
-from dopa.distributed.collector import Collector, Published, Report
-from dopa.distributed.crew import Member
-from dopa.distributed.training import ActorTraining, Setting
+from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.pool import ActorHandle
+from dopa.distributed.trainer import ActorTraining, Setting
 from dopa.types import Step, Trajectory, Tree
 
 
@@ -81,17 +81,17 @@ class QueueTraining(ActorTraining):
         super().__init__(setting)
         self._batch_size, self._publish_period = queue.rollouts_per_update, queue.publish_period
         self._queue: collections.deque[Report] = collections.deque()
-        self._joiners: dict[Member, RolloutJoiner] = {}
+        self._joiners: dict[ActorHandle, RolloutJoiner] = {}
 
     def _actor_role(self, index: int) -> Any:
         return QueueActor
 
-    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+    def _next_job(self, actor: ActorHandle) -> tuple[Any, ...] | None:
         if len(self._queue) + len(self._busy) >= self._batch_size + self._settings.num_actors:
             return None
         return (self._publish(self._updates // self._publish_period, self.policy),)
 
-    def _receive(self, actor: Member, job: Any, report: Report) -> None:
+    def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
         joiner = self._joiners.setdefault(actor, RolloutJoiner(self._agent.inputs))
         self._queue.append(report._replace(content=joiner.complete(report.content)))
 
@@ -107,10 +107,10 @@ class QueueTraining(ActorTraining):
         memory = jax.tree.map(lambda *x: np.concatenate(x), *(each.memory for each in rollouts))
         batch = Trajectory._make([*rows, memory])
         self._state, self.totals = self._program.learn(
-            self._state, self.totals, batch, self._learning_ticket(), np.int32(self.steps)
+            self._state, self.totals, batch, self._learning_key_index(), np.int32(self.steps)
         )
         self._updates += 1
 
-    def _lose_actor(self, actor: Member, label: str) -> None:
+    def _lose_actor(self, actor: ActorHandle, label: str) -> None:
         self._joiners.pop(actor, None)
         super()._lose_actor(actor, label)

@@ -7,15 +7,15 @@ import jax
 import numpy as np
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayState, Row
+from dopa.replay.buffer import Batch, ReplayState, StoredTimestep
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.compiler import Compiler, Threads, tune_process
-from dopa.runner.keys import key_for
-from dopa.runner.memory import check_state_fits
+from dopa.runtime.compiler import Compiler, Threads, tune_process
+from dopa.runtime.keys import key_for
+from dopa.runtime.memory import check_state_fits
 from dopa.types import Array, Tree
 
 
-class Parcel(NamedTuple):
+class RolloutSegment(NamedTuple):
     """An actor's rollout. Its rows go from that node's object store straight to the shard's."""
 
     stream: tuple[int, int]  # the actor's serial number, and the rollout's
@@ -28,20 +28,22 @@ class Drawn(NamedTuple):
 
 
 class Shard:
-    def __init__(self, replay: SegmentReplay, example: Row, cursor: int, updates: int) -> None:
+    def __init__(
+        self, replay: SegmentReplay, example: StoredTimestep, cursor: int, updates: int
+    ) -> None:
         tune_process()
         self._replay, self._updates = replay, updates
         self._compiler = compiler = Compiler(jax.devices()[:1])
         init = compiler.jit(lambda: replay.init(example, cursor))
         check_state_fits(init.eval_shape(), compiler.devices)
         self._state: ReplayState = init()
-        self._endings: dict[int, tuple[tuple[int, int], Row]] = {}  # by actor
+        self._endings: dict[int, tuple[tuple[int, int], StoredTimestep]] = {}  # by actor
         self._add = compiler.jit(replay.add, Threads.NEVER, donate_argnums=0)
         self._set_priorities = compiler.jit(replay.set_priorities, Threads.NEVER, donate_argnums=0)
         self._draw = compiler.jit(self._trace_draw, Threads.NEVER)
         self._total = compiler.jit(sum_tree.total, Threads.NEVER)
 
-    def add(self, actor: int, parcel: Parcel) -> float | None:
+    def add(self, actor: int, parcel: RolloutSegment) -> float | None:
         """Returns the total priority, or None if the parcel was lost with its actor."""
         import ray
 
@@ -57,8 +59,8 @@ class Shard:
         self._state = self._add(self._state, segment, priorities, number > 0 and not follows)
         return self.total()
 
-    def draw(self, ticket: Array) -> Drawn | None:
-        return jax.device_get(self._draw(self._state, ticket)) if self.total() else None
+    def draw(self, key_index: Array) -> Drawn | None:
+        return jax.device_get(self._draw(self._state, key_index)) if self.total() else None
 
     def set_priorities(self, slots: Array, priorities: Array, drawn_at: Array) -> float:
         self._state = self._set_priorities(self._state, slots, priorities, drawn_at)
@@ -83,7 +85,7 @@ class Shard:
     def close(self) -> None:
         pass
 
-    def _trace_draw(self, state: ReplayState, ticket: Array) -> Drawn:
-        keys = jax.random.split(key_for(ticket), self._updates)
+    def _trace_draw(self, state: ReplayState, key_index: Array) -> Drawn:
+        keys = jax.random.split(key_for(key_index), self._updates)
         batches = jax.vmap(lambda key: self._replay.replay.sample(state, key))(keys)
         return Drawn(batches, state.ring.cursor)

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from dopa.distributed.cluster import Cluster
-from dopa.distributed.crew import Crew, Inbox, Member
-from dopa.distributed.shard import Drawn, Parcel, Shard
-from dopa.replay.buffer import ReplayState, Row
+from dopa.distributed.pool import ActorHandle, ActorPool, Inbox
+from dopa.distributed.shard import Drawn, RolloutSegment, Shard
+from dopa.replay.buffer import ReplayState, StoredTimestep
 from dopa.replay.ring import RemoteRing
 from dopa.replay.segments import SegmentReplay
 from dopa.types import Array
@@ -48,21 +48,21 @@ class ShardedReplay:
         cluster: Cluster,
         inbox: Inbox,
         replay: SegmentReplay,
-        example: Row,
+        example: StoredTimestep,
         *,
         num_shards: int,
         updates_per_fetch: int,
-        on_loss: Callable[[Member, str], None],
+        on_loss: Callable[[ActorHandle, str], None],
     ) -> None:
         self._ledgers = [_Ledger() for _ in range(num_shards)]
         self._on_loss = on_loss
-        self.ready: collections.deque[tuple[Member, Drawn]] = collections.deque()
+        self.ready: collections.deque[tuple[ActorHandle, Drawn]] = collections.deque()
 
         def role_of(index: int) -> Callable[[], Shard]:
             cursor = self._ledgers[index].first_cursor
             return functools.partial(Shard, replay, example, cursor, updates_per_fetch)
 
-        self._shards = Crew(
+        self._shards = ActorPool(
             cluster,
             inbox,
             "Replay shard",
@@ -86,7 +86,7 @@ class ShardedReplay:
     def fetches(self) -> int:
         return len(self.ready) + sum(ledger.drawing for ledger in self._ledgers)
 
-    def add(self, actor: int, parcel: Parcel) -> None:
+    def add(self, actor: int, parcel: RolloutSegment) -> None:
         """An actor keeps to one shard, which remembers the end of its last rollout."""
         shard = self._shards.members[actor % len(self._ledgers)]
         ledger = self._ledgers[shard.index]
@@ -98,9 +98,9 @@ class ShardedReplay:
         ledger.adding += 1
         self._shards.call(shard, "add", actor, parcel, then=added)
 
-    def fetch(self, ticket: np.ndarray) -> None:
+    def fetch(self, key_index: np.ndarray) -> None:
         totals = np.array([ledger.total_priority for ledger in self._ledgers])
-        index = np.random.default_rng(ticket).choice(len(totals), p=totals / totals.sum())
+        index = np.random.default_rng(key_index).choice(len(totals), p=totals / totals.sum())
         shard, ledger = self._shards.members[index], self._ledgers[index]
 
         def arrive(drawn: Drawn | None) -> None:
@@ -111,9 +111,9 @@ class ShardedReplay:
                 ledger.total_priority = 0.0
 
         ledger.drawing += 1
-        self._shards.call(shard, "draw", ticket, then=arrive)
+        self._shards.call(shard, "draw", key_index, then=arrive)
 
-    def set_priorities(self, shard: Member, drawn: Drawn, priorities: Array) -> None:
+    def set_priorities(self, shard: ActorHandle, drawn: Drawn, priorities: Array) -> None:
         self._shards.call(
             shard,
             "set_priorities",
@@ -141,7 +141,7 @@ class ShardedReplay:
             ledger.total_priority = self._shards.ask(shard, "replace_priorities", priorities)
         self.get_state()  # for the cursors
 
-    def _lose(self, shard: Member, label: str) -> None:
+    def _lose(self, shard: ActorHandle, label: str) -> None:
         cursor = self._ledgers[shard.index].successors_cursor
         self._ledgers[shard.index] = _Ledger(cursor, cursor)
         self._on_loss(shard, label)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 from dopa.distributed.cluster import Cluster
-from dopa.distributed.host import Luggage
+from dopa.distributed.host import ActorConfig
 from dopa.errors import DopaError
 
 _RETRIES, _STOPPING_SECONDS = 3, 60
@@ -41,7 +41,7 @@ def run(
     ray = cluster.ray
     task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1, max_retries=_RETRIES)(_call)
     with tempfile.TemporaryDirectory(prefix=".dopa-sweep-", dir=folder) as proof:
-        start = functools.partial(task.remote, cluster.luggage, Path(proof))
+        start = functools.partial(task.remote, cluster.actor_config, Path(proof))
         running = {start(pickle.dumps(call)): index for index, call in enumerate(calls)}
         try:
             while running:
@@ -65,14 +65,14 @@ def _answer(question: Callable[[], str | None]) -> str | None:
         return error.message
 
 
-def _call(luggage: Luggage, proof: Path, call: bytes) -> str | None:
+def _call(actor_config: ActorConfig, proof: Path, call: bytes) -> str | None:
     if not proof.is_dir():
         return (
             f"{socket.gethostname()} cannot see {proof.parent}. Choose a --base_dir that all "
             "nodes share, under the same path."
         )
     try:
-        luggage.unpack()
+        actor_config.unpack()
     except DopaError as error:
         return error.message
     with contextlib.suppress(SystemExit):  # after SIGTERM

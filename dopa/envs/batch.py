@@ -9,8 +9,8 @@ import psutil
 
 from dopa.envs import running_statistics
 from dopa.envs.actions import NonFiniteActionError
+from dopa.envs.episode_runner import Episode, EpisodeRunner, ResetAheadRunner
 from dopa.envs.interface import check_environment, name_of
-from dopa.envs.lane import Episode, Lane, SpareLane
 from dopa.envs.observations import stack
 from dopa.envs.seeds import seed_global_generators
 from dopa.envs.text import MAX_WORDS
@@ -22,7 +22,7 @@ _ENOUGH_TO_JUDGE = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class LaneRules:
+class EnvRules:
     seed: int
     phase: str
     max_steps_per_episode: int | None = None
@@ -49,7 +49,7 @@ class Environments(Protocol):
     spec: EnvSpec
     steps: int  # transitions so far, summed over the lanes
 
-    def rows(self) -> Step:
+    def timesteps(self) -> Step:
         """The lanes' current rows, in arrays that are never written again."""
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
@@ -80,14 +80,14 @@ class EnvBatch:
         self,
         create_environment: Callable[[], Any],
         num_envs: int,
-        rules: LaneRules,
+        rules: EnvRules,
         *,
         offset: int = 0,
         first: Any = None,
     ) -> None:
         self._rules, self._offset = rules, offset
         self.steps = 0
-        self.lanes: list[Lane] = []
+        self.lanes: list[EpisodeRunner] = []
         self.instances: list[Any] = []
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -108,7 +108,7 @@ class EnvBatch:
             has_action_mask=self.lanes[0].row.action_mask is not None,
         )
 
-    def rows(self) -> Step:
+    def timesteps(self) -> Step:
         return stack([lane.row for lane in self.lanes])
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
@@ -151,7 +151,7 @@ class EnvBatch:
         envs += [rules.create(create_environment, number)] if rules.reset_ahead else []
         self.instances += map(check_environment, envs)
         arguments = rules.seed_words(number), rules.max_steps_per_episode, rules.use_action_mask
-        create_lane: Any = SpareLane if rules.reset_ahead else Lane
+        create_lane: Any = ResetAheadRunner if rules.reset_ahead else EpisodeRunner
         try:
             self.lanes.append(create_lane(*envs, *arguments, rules.max_words))
         except DopaError as error:

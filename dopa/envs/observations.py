@@ -17,7 +17,7 @@ _SHORT = 32  # numbers, which Python checks in less time than a call of NumPy ta
 
 
 class ObservationReader:
-    """Reads observations of one space, narrowing 64-bit numbers but refusing overflow."""
+    """Reads observations of one space, casting 64-bit numbers but refusing overflow."""
 
     def __init__(self, space: spaces.Space) -> None:
         self._space = space
@@ -92,12 +92,12 @@ class _Field:
             raise self._refuse(f"has shape {given.shape}, not {self.shape}")
         if kind == "f" and not _is_finite(given):
             raise self._refuse("holds NaN or infinity")
-        array = given.copy() if given.dtype == self.dtype else self._narrow(given)
+        array = given.copy() if given.dtype == self.dtype else self._cast(given)
         if self.categories and ((array < self.categories[0]) | (array >= self.categories[1])).any():
             raise self._refuse(f"is {observation}, which is outside its space")
         return array
 
-    def _narrow(self, given: np.ndarray) -> np.ndarray:
+    def _cast(self, given: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
             array = given.astype(self.dtype)
         if self.dtype.kind == "f" and not np.isfinite(array).all():

@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from dopa.envs import running_statistics
 from dopa.envs.actions import find_action_mask
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
+from dopa.envs.episode_runner import Episode
 from dopa.envs.interface import check_info, name_of
-from dopa.envs.lane import Episode
 from dopa.envs.observations import map_arrays
 from dopa.envs.seeds import seed_from
 from dopa.errors import DopaError
@@ -29,7 +29,7 @@ class VectorBatch(EnvBatch):
     step along with the others. That step is dropped, and the instance is then reset on its own.
     """
 
-    def __init__(self, env: VectorEnv, rules: LaneRules) -> None:
+    def __init__(self, env: VectorEnv, rules: EnvRules) -> None:
         self._env = env
         # ale-py's instances share one metadata dictionary, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")

@@ -19,12 +19,12 @@ import gymnasium
 
 from dopa.config import carrying
 from dopa.config.bindings import Bindings, Key
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
+from dopa.envs.episode_runner import Episode
 from dopa.envs.interface import is_functional
-from dopa.envs.lane import Episode
-from dopa.envs.shared_rows import SharedRows
+from dopa.envs.shared_timesteps import SharedTimesteps
 from dopa.errors import DopaError
-from dopa.signals import SIGNALS_BEFORE_THE_END
+from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 from dopa.types import Array, Start
 
 SHOW_STACK = getattr(signal, "SIGUSR1", None)
@@ -67,7 +67,7 @@ class Recipe:
 class Worker:
     """The Runner's process calls these methods by name."""
 
-    def create(self, recipe: Recipe, lanes: range, rules: LaneRules) -> tuple[Any, ...]:
+    def create(self, recipe: Recipe, lanes: range, rules: EnvRules) -> tuple[Any, ...]:
         creator = recipe.unpack(_cleanup)
 
         def create_environment() -> Any:
@@ -88,13 +88,13 @@ class Worker:
             batch.name,
             batch.protocol,
             batch.spec,
-            batch.rows(),
+            batch.timesteps(),
             batch.statistics_problems,
             consumed,
         )
 
-    def share(self, num_lanes: int, name: str) -> None:
-        self._shared = SharedRows(self._batch.rows(), num_lanes, name)
+    def share(self, num_envs: int, name: str) -> None:
+        self._shared = SharedTimesteps(self._batch.timesteps(), num_envs, name)
         _cleanup.callback(self._shared.close)
         self._publish()
 
@@ -120,7 +120,7 @@ class Worker:
         return cut_short
 
     def _publish(self) -> None:
-        self._shared.write(self._lanes.start, self._batch.rows())
+        self._shared.write(self._lanes.start, self._batch.timesteps())
 
 
 _cleanup = contextlib.ExitStack()

@@ -21,9 +21,9 @@ import numpy as np
 from dopa.config import carrying
 from dopa.config.bindings import Bindings, Key
 from dopa.envs import worker
-from dopa.envs.batch import LaneRules, check_same_spaces
-from dopa.envs.lane import Episode
-from dopa.envs.shared_rows import SharedRows
+from dopa.envs.batch import EnvRules, check_same_spaces
+from dopa.envs.episode_runner import Episode
+from dopa.envs.shared_timesteps import SharedTimesteps
 from dopa.errors import DopaError
 from dopa.types import Array, Start, Step
 
@@ -43,7 +43,7 @@ class WorkerBatch:
         bindings: Bindings,
         creator: Key,
         num_envs: int,
-        rules: LaneRules,
+        rules: EnvRules,
         *,
         num_workers: int,
         timeout: float,
@@ -64,7 +64,7 @@ class WorkerBatch:
             self.spec = dataclasses.replace(spec, num_envs=num_envs)
             for *_, consumed in answers:
                 carrying.count_as_consumed(bindings, consumed)
-            self._shared = SharedRows(example, num_envs)
+            self._shared = SharedTimesteps(example, num_envs)
             cleanup.callback(self._shared.close)
             try:
                 self._ask("share", [(num_envs, self._shared.name)] * num_workers)
@@ -73,7 +73,7 @@ class WorkerBatch:
             self._rows = self._shared.read()
             self.close = cleanup.pop_all().close
 
-    def rows(self) -> Step:
+    def timesteps(self) -> Step:
         return self._rows
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
@@ -134,7 +134,7 @@ class WorkerBatch:
 
 
 class _Remote:
-    def __init__(self, number: int, lanes: range, rules: LaneRules) -> None:
+    def __init__(self, number: int, lanes: range, rules: EnvRules) -> None:
         self.lanes = lanes
         context = multiprocessing.get_context("spawn")  # JAX's threads do not survive a fork
         self.connection, theirs = context.Pipe()

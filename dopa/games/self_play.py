@@ -7,12 +7,12 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from dopa.config.parameters import Count, Fraction, Natural, configurable
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
 from dopa.games.environment import TwoPlayerEnv
 from dopa.games.opponents import RandomOpponent
-from dopa.runner.curriculum import Snapshot, Student
-from dopa.runner.standalone import StandalonePolicy
+from dopa.trainers.curriculum import AgentView, Snapshot
+from dopa.trainers.standalone import StandalonePolicy
 from dopa.types import EnvSpec, Start
 
 
@@ -34,7 +34,7 @@ class SelfPlay:
     def __init__(
         self,
         spec: EnvSpec,
-        student: Student,
+        student: AgentView,
         *,
         snapshot_period: Count = 10_000,
         pool_size: Count = 20,

@@ -6,10 +6,10 @@ import numpy as np
 
 from dopa import files
 from dopa.config.parameters import Count, Fraction, Natural, NonNegative, configurable
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
 from dopa.imitation.checking import load_demonstration
-from dopa.runner.curriculum import Student
+from dopa.trainers.curriculum import AgentView
 from dopa.types import EnvSpec, Start
 
 
@@ -34,7 +34,7 @@ class BackwardCurriculum:
     def __init__(
         self,
         spec: EnvSpec,
-        student: Student,
+        student: AgentView,
         *,
         demonstration: str | None = None,
         episode: Natural = 0,

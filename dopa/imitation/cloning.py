@@ -13,10 +13,10 @@ from dopa.agents.optimizers import as_optimizer
 from dopa.agents.rollout_agent import Examples
 from dopa.config.parameters import Count, Positive, configurable
 from dopa.imitation.checking import load_demonstration
-from dopa.imitation.expert_rows import as_trajectory, stacked
+from dopa.imitation.expert import as_trajectory, stacked
 from dopa.networks.actor_critics import ActorCriticNetwork
 from dopa.networks.building import ModuleFactory
-from dopa.sharding import split_batch
+from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Trajectory, Tree
 
 

@@ -14,7 +14,7 @@ from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, Range, configurable
 from dopa.envs.actions import action_placer, action_reader
 from dopa.imitation.checking import load_demonstration
-from dopa.imitation.expert_rows import as_trajectory, stacked
+from dopa.imitation.expert import as_trajectory, stacked
 from dopa.networks.actor_critics import CriticNetwork
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.rl.statistics import masked_mean

@@ -11,7 +11,7 @@ import numpy as np
 from dopa.config.parameters import Count, Seed, check
 from dopa.envs import interface
 from dopa.envs.actions import checked_action, find_action_mask
-from dopa.envs.lane import read_reward
+from dopa.envs.episode_runner import read_reward
 from dopa.envs.observations import ObservationReader
 from dopa.envs.seeds import seed_from
 from dopa.envs.text import with_text_as_words

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.metrics.console import Console, number
 from dopa.metrics.curve import draw_curve
 from dopa.metrics.json_lines import JsonLines, Mark, lines_up_to, parse

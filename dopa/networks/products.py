@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier as barrier
 
-from dopa.networks.precision import IS_NARROW, multiply_narrow
+from dopa.runtime.precision import IS_BFLOAT16, multiply_in_bfloat16
 from dopa.types import Array
 
 _conv = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -21,8 +21,8 @@ _LARGE_KERNEL, _FEW_ROWS = 2**20, 64
 def multiply(x: Array, kernel: Array) -> Array:
     """x @ kernel, over the last axis of x."""
     rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
-    if IS_NARROW.get():
-        product = multiply_narrow(rows, kernel)
+    if IS_BFLOAT16.get():
+        product = multiply_in_bfloat16(rows, kernel)
     elif kernel.size >= _LARGE_KERNEL and 1 < len(rows) <= _FEW_ROWS:
         product = jax.lax.platform_dependent(rows, kernel, cpu=_multiply_large, default=jnp.matmul)
     else:
@@ -31,9 +31,9 @@ def multiply(x: Array, kernel: Array) -> Array:
 
 
 def convolve(images: Array, kernel: Array, stride: int, mode: str) -> Array:
-    if IS_NARROW.get():
-        narrow = images.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
-        return _convolve(*narrow, stride, mode).astype(kernel.dtype)
+    if IS_BFLOAT16.get():
+        cast = images.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+        return _convolve(*cast, stride, mode).astype(kernel.dtype)
     return _convolve(images, kernel, stride, mode)
 
 

@@ -15,16 +15,16 @@ from dopa.checkpoint import trees
 from dopa.checkpoint.policy_folder import StoredPolicy, read_policy
 from dopa.config.parameters import Count, Seed, check
 from dopa.envs.atari_names import find_rom
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.text import number_words
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
 from dopa.policy.own_config import OwnConfig
 from dopa.runner.assembly import create_agent
-from dopa.runner.evaluation import Evaluation, evaluation_act
-from dopa.runner.fused.environment import JaxLanes, can_compile
-from dopa.runner.fused.evaluation import FusedEvaluation, Playing
-from dopa.runner.standalone import StandalonePolicy
+from dopa.trainers.evaluation import Evaluation, evaluation_act
+from dopa.trainers.fused_evaluation import FusedEvaluation, Playing
+from dopa.trainers.jax_environments import JaxEnvironments, can_compile
+from dopa.trainers.standalone import StandalonePolicy
 from dopa.types import Agent, EnvSpec, Tree, Words, array_dtype, map_space
 
 
@@ -98,12 +98,12 @@ class LoadedPolicy(StandalonePolicy):
                 raise DopaError(
                     f"q_values takes states of shape {('batch', *shape)}, not {array.shape}."
                 )
-            narrowed = array.astype(array_dtype(space))
-            if narrowed.dtype.kind != "f" and (narrowed != array).any():
+            cast = array.astype(array_dtype(space))
+            if cast.dtype.kind != "f" and (cast != array).any():
                 raise DopaError(
-                    f"q_values takes {narrowed.dtype} values, as the environment gives them."
+                    f"q_values takes {cast.dtype} values, as the environment gives them."
                 )
-            return narrowed
+            return cast
 
         states = map_space(read, self.spec.observation_space, states)
         if taus is not None:
@@ -125,7 +125,7 @@ class LoadedPolicy(StandalonePolicy):
         episodes, scores = check("episodes", episodes, Count), []
         num_envs, first = min(episodes, self.spec.num_envs), self.create_environment()
         limit = self._config.runner_setting("max_steps_per_episode")
-        rules = LaneRules(
+        rules = EnvRules(
             self._seed, "eval", limit, self.spec.has_action_mask, self._config.max_words
         )
         with contextlib.ExitStack() as cleanup:
@@ -133,7 +133,9 @@ class LoadedPolicy(StandalonePolicy):
             evaluation: Evaluation | FusedEvaluation
             camera = None
             if video is None and can_compile(first):
-                lanes = cleanup.enter_context(contextlib.closing(JaxLanes(first, num_envs, rules)))
+                lanes = cleanup.enter_context(
+                    contextlib.closing(JaxEnvironments(first, num_envs, rules))
+                )
                 playing = Playing(self._config.compiler, self._agent, lanes)
                 evaluation = FusedEvaluation(playing, self._seed)
             else:
@@ -155,7 +157,7 @@ class LoadedPolicy(StandalonePolicy):
                     camera.film(self._policy)
         return scores
 
-    def _batch(self, first: Any, num_envs: int, rules: LaneRules) -> EnvBatch:
+    def _batch(self, first: Any, num_envs: int, rules: EnvRules) -> EnvBatch:
         if isinstance(first, VectorEnv):
             return VectorBatch(first, rules)
         return EnvBatch(self.create_environment, num_envs, rules, first=first)

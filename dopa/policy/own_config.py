@@ -17,10 +17,10 @@ from dopa.envs import running_statistics
 from dopa.envs.interface import check_environment, name_of
 from dopa.envs.text import MAX_WORDS, with_text_as_words
 from dopa.errors import DopaError
-from dopa.networks.precision import ComputeDtype
-from dopa.runner.compiler import Compiler, Threads
-from dopa.runner.devices import default_devices
-from dopa.runner.fused.environment import as_gym_environment
+from dopa.runtime.compiler import Compiler, Threads
+from dopa.runtime.devices import default_devices
+from dopa.runtime.precision import ComputeDtype
+from dopa.trainers.jax_environments import as_gym_environment
 
 _GAME = Key("eval", "dopa.create_atari_environment", "game_name")
 

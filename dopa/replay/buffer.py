@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from dopa.config.parameters import Count, configurable
 from dopa.errors import DopaError
-from dopa.platforms import by_platform
 from dopa.replay.ring import Ring
 from dopa.rl.returns import n_step_return
+from dopa.runtime.platforms import by_platform
 from dopa.types import Array, Step, Trajectory, Tree
 
 _ATTEMPTS = 32  # at a transition, before an accelerator counts through the replay for one
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         return (self.reward + self.discount * next_values.T).T
 
 
-class Row(NamedTuple):
+class StoredTimestep(NamedTuple):
     observation: Tree
     action_mask: Array | None
     is_first: Array
@@ -98,10 +98,10 @@ class ReplayBuffer:
                 f"ReplayBuffer.max_capacity = {self.max_capacity} is too small for "
                 f"{self.num_envs} environments. Raise it to {needed * self.num_envs} or more."
             )
-        return ReplayState(Ring.empty(jax.tree.map(lambda x: x[0], to_rows(example)), length))
+        return ReplayState(Ring.empty(jax.tree.map(lambda x: x[0], to_stored(example)), length))
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
-        return state._replace(ring=state.ring.write(to_rows(trajectory)))
+        return state._replace(ring=state.ring.write(to_stored(trajectory)))
 
     def sample(self, state: ReplayState, key: Array) -> Batch:
         """Uniform over the stored transitions, of which there must be one.
@@ -125,7 +125,7 @@ class ReplayBuffer:
     def gather(self, ring: Ring, slot: Array, horizon: int | None = None) -> Batch:
         """The transitions that start at `slot`, which is place * num_envs + lane."""
         place, lane = jnp.divmod(slot, self.num_envs)
-        rows: Row = ring.rows
+        rows: StoredTimestep = ring.rows
 
         def at(tree: Tree, places: Array) -> Tree:
             lanes = lane if places.ndim == 1 else lane[:, None]
@@ -194,11 +194,13 @@ class ReplayBuffer:
         return jnp.searchsorted(counts, rank, side="right", method="scan_unrolled")
 
 
-def to_rows(trajectory: Trajectory) -> Row:
+def to_stored(trajectory: Trajectory) -> StoredTimestep:
     steps: Step = trajectory.steps
     outcomes = trajectory.actions, trajectory.extras, steps.reward[1:], steps.discount[1:]
     padded = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), outcomes)
-    return Row(steps.observation, steps.action_mask, steps.is_first, steps.is_last, *padded)
+    return StoredTimestep(
+        steps.observation, steps.action_mask, steps.is_first, steps.is_last, *padded
+    )
 
 
 def _stack_frames(frames: Tree, is_first: Array) -> Tree:

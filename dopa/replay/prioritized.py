@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from dopa.config.parameters import Fraction, Range, check, configurable
 from dopa.errors import DopaError
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, Row, to_rows
+from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, StoredTimestep, to_stored
 from dopa.types import Array, Trajectory
 
 # At 2 a priority is the loss itself. Beyond, small ones would round to 0, which marks empty slots.
@@ -59,9 +59,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
-        return self.write(state, to_rows(trajectory), priorities)
+        return self.write(state, to_stored(trajectory), priorities)
 
-    def write(self, state: ReplayState, new_rows: Row, priorities: Array) -> ReplayState:
+    def write(self, state: ReplayState, new_rows: StoredTimestep, priorities: Array) -> ReplayState:
         """Stores T + 1 rows, with the leaves of the first T."""
         ring, tree = state.ring.write(new_rows), state.priorities.tree
         # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.

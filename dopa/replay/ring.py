@@ -26,7 +26,7 @@ class Ring(NamedTuple):
         return jax.tree.leaves(self.rows)[0].shape[0]
 
     @property
-    def num_lanes(self) -> int:
+    def num_envs(self) -> int:
         return jax.tree.leaves(self.rows)[0].shape[1]
 
     @property

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayState, Row
+from dopa.replay.buffer import Batch, ReplayState, StoredTimestep
 from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer
 from dopa.replay.ring import Ring
 from dopa.types import Array
@@ -27,14 +27,14 @@ class SegmentReplay:
         self.num_segments = math.ceil(replay.max_capacity / shares / replay.num_envs / self.length)
         self.replay = replay
 
-    def init(self, example: Row, cursor: int) -> ReplayState:
+    def init(self, example: StoredTimestep, cursor: int) -> ReplayState:
         """`example` is [lanes, ...]."""
         rows = self.num_segments * (self.length + self._context) + 1
         ring = Ring.empty(example, rows)._replace(cursor=jnp.int32(cursor))
         tree = sum_tree.empty(rows * self.replay.num_envs)
         return ReplayState(ring, Priorities(tree, jnp.float32(1)))
 
-    def join(self, earlier: Row | None, rows: Row) -> Row:
+    def join(self, earlier: StoredTimestep | None, rows: StoredTimestep) -> StoredTimestep:
         """The segment for `rows`, given the stream's last segment, if there is one."""
         if earlier is None:
             earlier = jax.tree.map(np.zeros_like, rows)._replace(is_last=np.ones_like(rows.is_last))
@@ -42,17 +42,17 @@ class SegmentReplay:
             lambda *x: np.concatenate([x[0][-self._context :], x[1]]), earlier, rows
         )
 
-    def ending(self, segment: Row) -> Row:
+    def ending(self, segment: StoredTimestep) -> StoredTimestep:
         """All that `join` needs of it."""
         return jax.tree.map(lambda x: x[-self._context :].copy(), segment)
 
-    def transitions(self, segment: Row, numbers: Array) -> Batch:
+    def transitions(self, segment: StoredTimestep, numbers: Array) -> Batch:
         """A number is row * lanes + lane, among the segment's `length` rows of transitions."""
         ring = Ring(segment, jnp.int32(self.length + self._context - 1))
         return self.replay.gather(ring, numbers + self._behind * self.replay.num_envs)
 
     def add(
-        self, state: ReplayState, segment: Row, priorities: Array, follows_gap: Array
+        self, state: ReplayState, segment: StoredTimestep, priorities: Array, follows_gap: Array
     ) -> ReplayState:
         """After a gap in the stream, the transitions that need rows from it are left out."""
         is_cut = follows_gap & (jnp.arange(self.length) < self._context)

@@ -11,19 +11,24 @@ from gymnasium.vector import VectorEnv
 
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.config.bindings import Bindings, Key
-from dopa.envs.batch import EnvBatch, LaneRules, check_same_spaces, check_separate
+from dopa.envs.batch import EnvBatch, EnvRules, check_same_spaces, check_separate
 from dopa.envs.interface import check_environment, is_functional
 from dopa.envs.seeds import seed_global_generators
 from dopa.envs.vector import VectorBatch
 from dopa.envs.worker_batch import WorkerBatch
 from dopa.errors import DopaError
-from dopa.runner.compiler import Compiler
-from dopa.runner.episode_loop import EpisodeLoop
-from dopa.runner.fused.environment import JaxLanes, as_gym_environment, can_compile, foreign_wrapper
 from dopa.runner.fused.loop import FusedLoop
-from dopa.runner.memory import check_processes_fit
 from dopa.runner.row_loop import RowLoop
-from dopa.runner.settings import RunnerSettings
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.memory import check_processes_fit
+from dopa.trainers.episodic import EpisodeLoop
+from dopa.trainers.jax_environments import (
+    JaxEnvironments,
+    as_gym_environment,
+    can_compile,
+    foreign_wrapper,
+)
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import EnvSpec, Player, centre_inside
 
 _AGENT_MEMBERS = "rollout_length", "init", "policy", "initial_memory", "act", "learn"
@@ -74,7 +79,7 @@ class Assembly:
         self.envs.spec = self.spec
         seed_global_generators(settings.seed, 0)
         self.agent = create_agent(settings.create_agent_fn, self.spec)
-        create_loop: Any = FusedLoop if isinstance(self.envs, JaxLanes) else RowLoop
+        create_loop: Any = FusedLoop if isinstance(self.envs, JaxEnvironments) else RowLoop
         create_loop = EpisodeLoop if isinstance(self.agent, Player) else create_loop
         if settings.num_actors:
             create_loop = functools.partial(self.actor_loop, bindings, cleanup, ray_address)
@@ -116,14 +121,14 @@ class Assembly:
     def _create_envs(self, phase: str) -> Any:
         settings, create = self._settings, self._settings.create_environment_fn
         assert create is not None
-        rules = settings.lane_rules(phase)
+        rules = settings.env_rules(phase)
         if settings.num_workers not in (0, "auto"):
             return self._start_workers(settings.num_workers, rules)
         env = rules.create(create, 0)
         if isinstance(env, VectorEnv):
             return self._adopt(env, rules)
         if can_compile(env):
-            return JaxLanes(env, settings.num_envs, rules)
+            return JaxEnvironments(env, settings.num_envs, rules)
         if is_functional(env):
             wrapper = foreign_wrapper(env)
             self._notices.add(
@@ -143,7 +148,7 @@ class Assembly:
                 "most can step in Python. Lower it, or use a vector or JAX environment."
             )
 
-    def _start_workers(self, count: Any, rules: LaneRules) -> WorkerBatch:
+    def _start_workers(self, count: Any, rules: EnvRules) -> WorkerBatch:
         self.num_workers, settings = count, self._settings
         self._check_few_enough()
         check_processes_fit("Runner.num_workers", count)
@@ -156,7 +161,7 @@ class Assembly:
             timeout=settings.worker_timeout_seconds,
         )
 
-    def _adopt(self, env: VectorEnv, rules: LaneRules) -> VectorBatch:
+    def _adopt(self, env: VectorEnv, rules: EnvRules) -> VectorBatch:
         for name in "reset_ahead", "curriculum":
             self._settings.refuse(name, unless="the creator returns a single environment")
         if self._settings.num_envs not in (1, env.num_envs):
@@ -185,7 +190,7 @@ def create_agent(create_agent_fn: Any, spec: EnvSpec) -> Any:
 
 
 def _check_alike(envs: Any, eval_envs: Any) -> None:
-    if isinstance(envs, JaxLanes) != isinstance(eval_envs, JaxLanes):
+    if isinstance(envs, JaxEnvironments) != isinstance(eval_envs, JaxEnvironments):
         raise DopaError(
             "Only one of the training and evaluation environments is a JAX environment. Use one "
             "kind for both."

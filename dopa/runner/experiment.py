@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
 from dopa.metrics.run_log import RunLog
-from dopa.runner.evaluation import Evaluation
-from dopa.runner.profiler import Profiler
-from dopa.runner.settings import RunnerSettings
-from dopa.runner.training import Training
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.evaluation import Evaluation
+from dopa.trainers.settings import RunnerSettings
+from dopa.trainers.stepped import Training
 
 _RECENT_EPISODES = 20
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from dopa.signals import SIGNALS_BEFORE_THE_END
+from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 
 _BROKEN_PIPE = 13  # SIGPIPE's number, which Python keeps from ever arriving
 

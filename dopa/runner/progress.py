@@ -6,7 +6,7 @@ import time
 
 from dopa.metrics.console import Console
 from dopa.runner.experiment import Experiment
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 
 _REFRESH_SECONDS = 0.5
 _SPEED_WINDOW = 40  # refreshes: the speed changes when the warm-up ends

@@ -6,21 +6,21 @@ from typing import Any
 from dopa.envs.batch import Environments
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
-from dopa.platforms import cpu_devices
-from dopa.runner.compiler import Compiler, Threads
-from dopa.runner.curriculum import Course
-from dopa.runner.devices import hidden_cpu, require_cpu
-from dopa.runner.evaluation import Evaluation, evaluation_act
 from dopa.runner.experiment import Experiment
-from dopa.runner.host_replay import HostReplay
-from dopa.runner.idle_device import IdleWatch, advice_for
-from dopa.runner.initial_policy import read_initial_policy
-from dopa.runner.memory import ReplayTooLargeError, check_state_fits
-from dopa.runner.overlap import OverlappedTraining
-from dopa.runner.profiler import Profiler
-from dopa.runner.program import Program
-from dopa.runner.settings import RunnerSettings
-from dopa.runner.training import Training
+from dopa.runtime.compiler import Compiler, Threads
+from dopa.runtime.devices import hidden_cpu, require_cpu
+from dopa.runtime.memory import ReplayTooLargeError, check_state_fits
+from dopa.runtime.platforms import cpu_devices
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.curriculum import CurriculumState
+from dopa.trainers.evaluation import Evaluation, evaluation_act
+from dopa.trainers.host_replay import HostReplay
+from dopa.trainers.idle_device import IdleWatch, advice_for
+from dopa.trainers.initial_policy import read_initial_policy
+from dopa.trainers.overlap import OverlappedTraining
+from dopa.trainers.program import Program
+from dopa.trainers.settings import RunnerSettings
+from dopa.trainers.stepped import Training
 from dopa.types import Agent, LearnsFromReplay, Policy
 
 
@@ -37,14 +37,14 @@ class RowLoop:
     ) -> None:
         settings.refuse("num_seeds", unless="the environment is a gymnasium FuncEnv")
         self._settings, self._agent, self._envs, self._eval_envs = settings, agent, envs, eval_envs
-        self.program = Program(settings, compiler, agent, envs.spec, envs.rows())
+        self.program = Program(settings, compiler, agent, envs.spec, envs.timesteps())
         self._can_move_replay = isinstance(agent, LearnsFromReplay) and agent.learns_in_parts
         if settings.replay_memory == "host" and not self._can_move_replay:
             settings.refuse("replay_memory", unless="the agent has a replay and dopa's own `learn`")
         if settings.replay_memory == "host":
             require_cpu("Runner.replay_memory = 'host'")
         self._evaluation_act = compiler.jit(evaluation_act(agent), Threads.WITHIN_OPERATIONS)
-        self._course = settings.curriculum and Course(
+        self._course = settings.curriculum and CurriculumState(
             settings, self.program, self._evaluation_act, envs
         )
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import filelock
 
-from dopa import files, installation
+from dopa import files
 from dopa.config.operative import OperativeConfig, may_change_on_resume
 from dopa.envs.spec_json import spec_from_json
 from dopa.errors import DopaError
+from dopa.machine import installation
 from dopa.runner.folder_lock import FolderLock
 from dopa.types import EnvSpec
 

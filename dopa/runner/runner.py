@@ -16,16 +16,17 @@ from dopa.config.operative import OperativeConfig, unused_bindings
 from dopa.envs.spec_json import spec_to_json
 from dopa.errors import DopaError
 from dopa.metrics.console import Console
-from dopa.runner import devices, watchdog
+from dopa.runner import watchdog
 from dopa.runner.assembly import Assembly
-from dopa.runner.compiler import Compiler, tune_process
 from dopa.runner.interrupts import StopRequest
-from dopa.runner.profiler import Profiler
 from dopa.runner.progress import ProgressMeter
 from dopa.runner.run_folder import RunFolder
 from dopa.runner.seed_run import SeedRun
-from dopa.runner.settings import Checkpointer, RunnerSettings
 from dopa.runner.sizes import naming_the_setting
+from dopa.runtime import devices
+from dopa.runtime.compiler import Compiler, tune_process
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.settings import Checkpointer, RunnerSettings
 
 _PROTOCOL = (
     "training_steps",

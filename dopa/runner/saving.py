@@ -14,7 +14,7 @@ from dopa.envs.spec_json import spec_to_json
 from dopa.errors import DopaError, StateLostError
 from dopa.metrics.run_log import RunLog
 from dopa.runner.experiment import Experiment
-from dopa.runner.settings import Checkpointer
+from dopa.trainers.settings import Checkpointer
 from dopa.types import EnvSpec
 
 

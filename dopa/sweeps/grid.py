@@ -12,8 +12,8 @@ from dopa.config.bindings import Bindings, import_named_module
 from dopa.envs.atari_names import find_rom
 from dopa.errors import DopaError
 from dopa.runner.assembly import CREATOR
-from dopa.runner.settings import RunnerSettings
 from dopa.sweeps.job import Job
+from dopa.trainers.settings import RunnerSettings
 
 _GAME_SETTINGS = {
     "dopa.create_atari_environment": "game_name",

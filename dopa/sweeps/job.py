@@ -10,7 +10,7 @@ from pathlib import Path
 from dopa import files
 from dopa.config.statements import Binding, Statement
 from dopa.errors import DopaError
-from dopa.gpus import MEMORY_FRACTION_NAMES
+from dopa.machine.gpus import MEMORY_FRACTION_NAMES
 
 
 @dataclasses.dataclass(frozen=True)

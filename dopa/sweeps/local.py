@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from dopa import cores, gpus
 from dopa.errors import DopaError
+from dopa.machine import cores, gpus
 from dopa.sweeps.job import Job
 
 Slot = tuple[list[int], list[str]]  # cores and GPUs

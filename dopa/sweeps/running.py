@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
 
-from dopa import installation
 from dopa.diagnosis.sight import why_no_accelerator
 from dopa.distributed import tasks
 from dopa.distributed.cluster import connected
 from dopa.errors import DopaError
+from dopa.machine import installation
 from dopa.metrics.console import Console
 from dopa.sweeps import local
 from dopa.sweeps.job import Job

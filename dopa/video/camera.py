@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.envs.lane import Lane
+from dopa.envs.episode_runner import EpisodeRunner
 from dopa.envs.observations import stack
 from dopa.types import Policy, Step, Tree
 from dopa.video.pictures import picture_taker
@@ -20,7 +20,7 @@ class Camera:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        lane: Lane,
+        lane: EpisodeRunner,
         agent: Any,
         compile_function: Callable[..., Any],
     ) -> None:

@@ -10,8 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import dopa
-from dopa import installation
-from dopa.runner import devices
+from dopa.machine import installation
+from dopa.runtime import devices
 from tests.support import stand_in
 from tests.support.cards import H100, pretend_cards, pretend_installed
 from tests.support.runs import ROOT, execute, small, train, train_command

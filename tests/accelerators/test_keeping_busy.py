@@ -5,9 +5,10 @@ import json
 import pytest
 
 import dopa
-from dopa import cores, platforms
-from dopa.runner import idle_device
-from dopa.runner.idle_device import IdleWatch
+from dopa.machine import cores
+from dopa.runtime import platforms
+from dopa.trainers import idle_device
+from dopa.trainers.idle_device import IdleWatch
 from tests.accelerators.test_stand_in import KINDS
 from tests.support.runs import assembled, results, small, train
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import dopa
-from dopa import gpus
+from dopa.machine import gpus
 from dopa.replay.buffer import ReplayState
 from dopa.replay.ring import Ring
-from dopa.runner import memory
+from dopa.runtime import memory
 from tests.support.cards import H100, pretend_cards
 
 GIB = 2**30

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import dopa
-from dopa import platforms
-from dopa.runner import traces
-from dopa.runner.compiler import Compiler
+from dopa.runtime import platforms, traces
+from dopa.runtime.compiler import Compiler
 from tests.support.programs import act_and_learn
 from tests.support.resume_cases import PONG
 from tests.support.runs import assembled, create_experiment, small, toy

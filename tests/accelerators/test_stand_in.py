@@ -11,8 +11,8 @@ import pytest
 
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
-from dopa.platforms import cpu_devices, is_accelerator
-from dopa.runner import memory
+from dopa.runtime import memory
+from dopa.runtime.platforms import cpu_devices, is_accelerator
 from tests.support.runs import (
     SHORT,
     at_step,

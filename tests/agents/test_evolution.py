@@ -8,7 +8,7 @@ import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.metrics.console import Console
 from dopa.runner import progress
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 from tests.support.runs import (
     assembled,
     at_step,

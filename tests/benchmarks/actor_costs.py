@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from dopa.distributed.shard import Shard
-from dopa.runner.keys import Stream, ticket
+from dopa.runtime.keys import Stream, key_index
 from tests.support.runs import assembled, create_experiment
 
 ROUNDS = 12
@@ -58,8 +58,8 @@ def apex():
         took, _ = milliseconds(lambda: shard.add(0, parcel))
         print(f"apex: a shard stores a rollout, {took:.1f} ms")
         put = training._setting.cluster.ray.put
-        took, _ = milliseconds(lambda: put(shard.draw(ticket(0, Stream.DRAW))))
-        drawn = shard.draw(ticket(0, Stream.DRAW))
+        took, _ = milliseconds(lambda: put(shard.draw(key_index(0, Stream.DRAW))))
+        drawn = shard.draw(key_index(0, Stream.DRAW))
         print(f"apex: a shard draws a batch, {took:.1f} ms and {kilobytes(drawn):,.0f} kB")
 
         def update():
@@ -95,7 +95,7 @@ def call():
             training.advance()
         actors, answers, started = training._actors, [], time.process_time()
         while len(answers) < 1000:
-            actors.call(actors.members[0], "learning_ticket", then=answers.append)
+            actors.call(actors.members[0], "learning_key_index", then=answers.append)
             training._inbox.handle(1)
         print(f"A call costs the learner {time.process_time() - started:.2f} ms")
 

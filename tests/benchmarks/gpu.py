@@ -13,11 +13,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from dopa import cores, files, installation
+from dopa import files
 from dopa.command import run_command
 from dopa.diagnosis import sight
 from dopa.diagnosis.trial import UPDATE_TOLERANCE, Trial, update_difference, update_trial
 from dopa.errors import DopaError
+from dopa.machine import cores, installation
 from tests.support.runs import results
 
 AIMS = {"dqn_gpu": 3_500, "rainbow_gpu": None, "ppo_gpu": None, "pqn_gpu": 15_000}  # steps/s

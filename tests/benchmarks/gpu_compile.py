@@ -18,8 +18,8 @@ from jax.experimental import topologies
 
 from dopa.downloads import cache_folder
 from dopa.replay.ring import is_ring
-from dopa.runner.compiler import Compiler
-from dopa.runner.program import Program
+from dopa.runtime.compiler import Compiler
+from dopa.trainers.program import Program
 from tests.support.programs import act_and_learn
 from tests.support.runs import assembled
 
@@ -94,7 +94,7 @@ def main():
         with assembled(*CONFIGS[agent], *here) as run:
             settings = run._settings
             compiler = Compiler([card], settings.compute_dtype, settings.deterministic)
-            program = Program(settings, compiler, run.agent, run.spec, run.envs.rows())
+            program = Program(settings, compiler, run.agent, run.spec, run.envs.timesteps())
             rings = [x for x in jax.tree.leaves(program.state_shapes, is_ring) if is_ring(x)]
             for name, traced in act_and_learn(program).items():
                 ring_arrays = jax.tree.leaves(rings) if name == "learn" else []

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import time
 
-from dopa.runner.compiler import tune_process
+from dopa.runtime.compiler import tune_process
 from tests.benchmarks.workers import compare
 from tests.support.runs import assembled, create_experiment
 

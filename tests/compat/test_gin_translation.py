@@ -13,7 +13,7 @@ from dopa.config.bindings import Bindings, Key
 from dopa.config.operative import unused_bindings
 from dopa.networks.bounded_encoders import RescaleEncoder
 from dopa.runner.assembly import Assembly
-from dopa.runner.compiler import Compiler
+from dopa.runtime.compiler import Compiler
 from tests.support.runs import assembled, read_lines
 
 HEAD = "import dopamine.discrete_domains.run_experiment\nimport gin.tf.external_configurables\n"

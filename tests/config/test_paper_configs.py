@@ -19,7 +19,7 @@ from dopa.exploration.rnd import RNDBonus
 from dopa.replay import sum_tree
 from dopa.replay.prioritized import priorities_from
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 from tests.exploration.test_bonuses import walk
 from tests.networks.test_curvature import Linear
 from tests.replay import test_segments

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import dopa
+from dopa.distributed.actor import Published
 from dopa.distributed.apex import ApeX, ApeXActor
-from dopa.distributed.collector import Published
 from dopa.distributed.population import Outcome
 from dopa.distributed.rollout_queue import QueueActor, RolloutJoiner
 from dopa.envs.worker import Recipe
-from dopa.replay.buffer import to_rows
+from dopa.replay.buffer import to_stored
 from dopa.replay.segments import SegmentReplay
 from dopa.runner.assembly import CREATOR
 from tests.support.agents import AGENTS
@@ -53,9 +53,9 @@ def test_an_actor_has_its_own_epsilon_and_gives_priorities_by_its_own_values():
     bindings += "DQNAgent.gamma = 0.5", "Runner.clip_rewards = True"
     with actor_here(apex_actor(0.5), *bindings) as (actor, policy):
         trajectory = actor.play(policy, 9)
-        rows, _ = actor._digest(trajectory, actor.learning_ticket())
+        rows, _ = actor._digest(trajectory, actor.learning_key_index())
         segment = actor._replay.join(None, rows)
-        priorities = actor._priorities(policy, segment, actor.learning_ticket())
+        priorities = actor._priorities(policy, segment, actor.learning_key_index())
         values = np.array(actor.agent.q_values(policy.params, np.float32([[0, 1, 2, 3]]).T, KEY))
     time, actions = np.arange(9) % 4, trajectory.actions
     assert (actions != values.argmax(-1)[time, None]).mean() == pytest.approx(0.25, abs=0.1)
@@ -81,7 +81,7 @@ def test_apex_follows_an_importance_schedule_by_the_learners_count(monkeypatch):
 
         monkeypatch.setattr(assembly.agent, "train", watch)
         state = training._state.agent._replace(updates=np.int32(50))
-        arguments = state, training.totals, batches, training._learning_ticket()
+        arguments = state, training.totals, batches, training._learning_key_index()
         jax.jit(lambda: training._trace_train(*arguments))()
         jax.effects_barrier()
     assert training._segments.replay.importance_exponent == 1 and batches.weight.min() < 1
@@ -130,8 +130,8 @@ def test_an_actor_refuses_an_observation_too_large_to_normalise():
 def test_apexs_frames_travel_once():
     with actor_here(apex_actor(1), *small("dqn", PONG), PRIORITIZED) as (actor, policy):
         trajectory = actor.play(policy, 9)
-        rows, _ = jax.device_get(actor._digest(trajectory, actor.learning_ticket()))
-    np.testing.assert_array_equal(rows.observation, to_rows(trajectory).observation[:-1])
+        rows, _ = jax.device_get(actor._digest(trajectory, actor.learning_key_index()))
+    np.testing.assert_array_equal(rows.observation, to_stored(trajectory).observation[:-1])
     assert len(pickle.dumps(rows)) < 10 * 36 * 36
 
 

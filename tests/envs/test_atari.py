@@ -8,7 +8,7 @@ import dopa
 from dopa.checkpoint import plain_data
 from dopa.envs.atari import create_atari_environment
 from dopa.envs.atari_names import find_rom
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
 
 gymnasium.register_envs(ale_py)
 
@@ -81,10 +81,10 @@ def test_a_lost_life_cuts_the_bootstrap_but_not_the_game_or_its_score(terminal_o
             "SpaceInvaders", terminal_on_life_loss=terminal_on_life_loss
         )
 
-    envs, rows, ended = EnvBatch(create, 1, LaneRules(0, "train")), [], {}
+    envs, rows, ended = EnvBatch(create, 1, EnvRules(0, "train")), [], {}
     while not ended:
         ended = envs.advance(np.array([1]))
-        rows.append(envs.rows())
+        rows.append(envs.timesteps())
     assert sum(row.discount[0] == 0 for row in rows) == cuts
     assert not any(row.is_first[0] for row in rows)
     assert envs.lanes[0].env.ale.game_over()

@@ -9,12 +9,12 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import dopa
 from dopa.envs import running_statistics
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.vector import VectorBatch
 from tests.support.environments import Counter
 from tests.support.runs import at_step, small, train, train_until
 
-RULES = LaneRules(0, "train")
+RULES = EnvRules(0, "train")
 
 
 class Changed(Counter):

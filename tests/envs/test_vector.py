@@ -8,7 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import dopa
-from dopa.envs.batch import LaneRules
+from dopa.envs.batch import EnvRules
 from dopa.envs.vector import VectorBatch
 from tests.support.environments import Counter, Masked
 from tests.support.runs import at_step, read_lines, small, train, train_until
@@ -19,7 +19,7 @@ UNEQUAL = [functools.partial(Counter, length=n, terminates=n % 2 == 0) for n in 
 
 def vector(creators, mode, **rules):
     env = SyncVectorEnv(creators, copy=False, autoreset_mode=mode)
-    return VectorBatch(env, LaneRules(0, "train", **rules))
+    return VectorBatch(env, EnvRules(0, "train", **rules))
 
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
@@ -51,7 +51,7 @@ def test_one_that_cannot_reset_an_instance_alone_is_refused():
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=seed)
 
-    envs = VectorBatch(Deaf(UNEQUAL, autoreset_mode=AutoresetMode.SAME_STEP), LaneRules(0, "train"))
+    envs = VectorBatch(Deaf(UNEQUAL, autoreset_mode=AutoresetMode.SAME_STEP), EnvRules(0, "train"))
     with pytest.raises(dopa.DopaError, match=r"ignored reset.*reset_mask"):
         stream(envs, 2)
 
@@ -61,7 +61,7 @@ def test_ales_own_in_both_modes_at_once():
     settings = {"noop_max": 0, "use_fire_reset": False, "max_num_frames_per_episode": 80}
     modes = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
     envs = [ale_py.AtariVectorEnv("pong", 2, autoreset_mode=mode, **settings) for mode in modes]
-    batches = [VectorBatch(env, LaneRules(0, "train")) for env in envs]
+    batches = [VectorBatch(env, EnvRules(0, "train")) for env in envs]
     next_step, same_step = (stream(each, 45) for each in batches)
     assert next_step.is_last.sum() == 4
     np.testing.assert_equal(same_step, next_step)

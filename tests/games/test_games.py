@@ -88,7 +88,7 @@ def test_mistakes_are_explained():
 
 
 def test_the_pool_keeps_the_newest_policies_and_those_still_playing():
-    class Student:
+    class AgentView:
         steps = 0
 
         def snapshot(self):
@@ -97,7 +97,7 @@ def test_the_pool_keeps_the_newest_policies_and_those_still_playing():
         def revive(self, snapshot):
             return None
 
-    student, random = Student(), np.random.default_rng(0)
+    student, random = AgentView(), np.random.default_rng(0)
     spec = dopa.EnvSpec(None, None, create_environment=tictactoe)
     league = SelfPlay(spec, student, snapshot_period=10, pool_size=2, latest_share=0.5)
     league.choose(1, random)

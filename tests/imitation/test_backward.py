@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import dopa
-from dopa.envs.batch import EnvBatch, LaneRules
-from dopa.envs.lane import Episode
+from dopa.envs.batch import EnvBatch, EnvRules
+from dopa.envs.episode_runner import Episode
 from dopa.imitation.backward import BackwardCurriculum
 from dopa.types import Start
 from tests.support.environments import Counter, Lock
@@ -37,11 +37,11 @@ def test_the_start_moves_back_when_enough_episodes_match_what_was_still_to_come(
 
 
 def test_a_lead_in_is_seen_but_is_no_step_and_no_score():
-    envs = EnvBatch(lambda: Counter(length=9), 1, LaneRules(0, "train"))
+    envs = EnvBatch(lambda: Counter(length=9), 1, EnvRules(0, "train"))
     envs.set_starts({0: Start(actions=[0] * 5, lead_in=2, max_steps=2)})
     rows, ended = [], []
     for _ in range(6):
-        row = envs.rows()
+        row = envs.timesteps()
         rows.append((row.observation.item(), row.is_first.item(), row.is_last.item()))
         ended += envs.advance(np.zeros(1, int)).values()
     assert rows == [(3, 1, 1), (4, 0, 1), (5, 0, 0), (6, 0, 0), (7, 0, 1), (3, 1, 1)]

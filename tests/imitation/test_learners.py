@@ -9,7 +9,7 @@ import pytest
 
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.observations import stack
 from dopa.imitation.gail import GAILReward
 from tests.support.environments import Counter, Recall
@@ -25,11 +25,11 @@ def gail(tmp_path, create, expert_actions, **settings):
 
 
 def rollout(create, actions):
-    envs = EnvBatch(create, 1, LaneRules(0, "train"))
-    actions, rows = np.array(actions)[:, None], [envs.rows()]
+    envs = EnvBatch(create, 1, EnvRules(0, "train"))
+    actions, rows = np.array(actions)[:, None], [envs.timesteps()]
     for action in actions:
         envs.advance(action)
-        rows.append(envs.rows())
+        rows.append(envs.timesteps())
     return dopa.Trajectory(stack(rows), actions, (), None)
 
 

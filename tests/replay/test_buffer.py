@@ -7,8 +7,8 @@ from gymnasium import spaces
 from scipy import stats
 
 import dopa
-from dopa.platforms import for_accelerator
 from dopa.replay.buffer import ReplayBuffer
+from dopa.runtime.platforms import for_accelerator
 from tests.replay.model import Stream, check_batch
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Row
+from dopa.replay.buffer import StoredTimestep
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
 
@@ -25,7 +25,7 @@ def stream(number):
     period = np.array([7, 4])
     is_last = time % period == period - 1
     reward, discount = np.float32(name % 11), np.ones(name.shape, np.float32)
-    return Row(name, None, time % period == 0, is_last, name % 3, (), reward, discount)
+    return StoredTimestep(name, None, time % period == 0, is_last, name % 3, (), reward, discount)
 
 
 def expected(name):

@@ -3,7 +3,7 @@ import zlib
 
 import zstandard
 
-from dopa.runner import compilation_cache
+from dopa.runtime import compilation_cache
 from tests.support.runs import execute
 
 COMPILE = """
@@ -13,7 +13,7 @@ os.environ.pop("JAX_COMPILATION_CACHE_DIR")
 
 import jax
 
-from dopa.runner.compiler import tune_process
+from dopa.runtime.compiler import tune_process
 
 tune_process()
 jax.monitoring.register_event_listener(lambda event: print(event.rpartition("/")[2]))

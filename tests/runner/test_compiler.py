@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.runner.compiler import Compiler
+from dopa.runtime.compiler import Compiler
 from tests.support.runs import execute
 
 PRODUCTS = """
@@ -15,7 +15,7 @@ import faulthandler
 import jax
 import numpy as np
 
-from dopa.runner.compiler import Compiler, Threads
+from dopa.runtime.compiler import Compiler, Threads
 
 compiler = Compiler(jax.devices("cpu")[:1])
 for threads in Threads:
@@ -42,7 +42,7 @@ import flax.linen as nn
 import gin
 import jax
 
-from dopa.runner.keys import Stream, ticket
+from dopa.runtime.keys import Stream, key_index
 from tests.support.runs import assembled, small
 
 
@@ -61,7 +61,7 @@ class Ensembles(nn.Module):
 with assembled(*small(), "DQNAgent.network = @Ensembles") as assembly:
     faulthandler.dump_traceback_later(60, exit=True)
     for seed in range(100):
-        jax.block_until_ready(assembly.loop.program.init(ticket(seed, Stream.INIT), None))
+        jax.block_until_ready(assembly.loop.program.init(key_index(seed, Stream.INIT), None))
 """
 
 

@@ -13,8 +13,8 @@ import dopa
 from dopa.checkpoint import trees
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.networks.layers import Conv, Dense
-from dopa.runner import memory
-from dopa.runner.compiler import Compiler
+from dopa.runtime import memory
+from dopa.runtime.compiler import Compiler
 from tests.support.agents import ONE_OF_EACH_BASE
 from tests.support.runs import (
     assembled,
@@ -208,7 +208,7 @@ def test_a_run_with_overlap_repeats_and_resumes_exactly(tmp_path, agent):
 
 
 @pytest.mark.parametrize("layer", [Dense(3), Conv(3, 1), nn.Dense(3), nn.Conv(3, (1, 1))])
-def test_bfloat16_narrows_the_factors_and_keeps_float32_weights(layer):
+def test_bfloat16_casts_the_factors_and_keeps_float32_weights(layer):
     x = np.full((2, 2, 2, 1), 1 + 2**-10, np.float32)  # bfloat16 has 7 bits after the point
     shapes = jax.eval_shape(layer.init, jax.random.key(0), x)
     params = jax.tree.map(lambda x: np.full(x.shape, x.ndim > 1, np.float32), shapes)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import dopa
-from dopa.runner import memory
+from dopa.runtime import memory
 from tests.support.environments import Counter
 from tests.support.runs import at_step, contents, small, toy, train, train_until
 from tests.support.tiers import tiered

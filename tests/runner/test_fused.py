@@ -11,8 +11,8 @@ import pytest
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.envs.actions import action_converter
-from dopa.envs.batch import LaneRules
-from dopa.runner.fused.environment import JaxLanes
+from dopa.envs.batch import EnvRules
+from dopa.trainers.jax_environments import JaxEnvironments
 from tests.support.runs import (
     assembled,
     at_step,
@@ -30,7 +30,7 @@ KNOWN = ["import tests.support.jax_environments", "Runner.create_environment_fn 
 
 def test_rows_are_those_of_gymnasiums_own_shell():
     env = gymnasium.make("phys2d/Pendulum-v0", max_episode_steps=3)
-    envs, key = JaxLanes(env, 2, LaneRules(0, "train")), jax.random.key(0)
+    envs, key = JaxEnvironments(env, 2, EnvRules(0, "train")), jax.random.key(0)
     lanes, advance = jax.jit(envs.start)(key), jax.jit(envs.advance)
     env.reset()
     env.unwrapped.state, score = lanes.state[1], 0
@@ -105,7 +105,7 @@ def test_a_wrapper_is_not_left_out_in_silence():
     with assembled(*small("ppo"), evaluation_steps=0, create_environment_fn=create) as assembly:
         assert "ClipReward cannot be compiled" in assembly.notices[0]
         assembly.envs.advance([0])
-        assert assembly.envs.rows().reward == 0.5
+        assert assembly.envs.timesteps().reward == 0.5
 
 
 @pytest.mark.parametrize("agent", ["ppo", "acktr"])

@@ -2,7 +2,7 @@ import types
 
 from dopa.metrics import console
 from dopa.runner import progress
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 from tests.support.runs import assembled, create_experiment, small
 
 

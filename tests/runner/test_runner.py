@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
-from dopa.runner.rewards import ClipRewards, NormalizeRewards
+from dopa.trainers.rewards import ClipRewards, NormalizeRewards
 from tests.support.environments import Counter
 from tests.support.resume_cases import tensorboard_curve
 from tests.support.runs import SHORT, read_lines, results, small, toy, train

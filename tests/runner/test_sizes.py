@@ -5,7 +5,7 @@ import mmap
 import pytest
 
 import dopa
-from dopa.runner import memory
+from dopa.runtime import memory
 from tests.support.environments import Counter
 from tests.support.resume_cases import PONG
 from tests.support.runs import gym, small, train

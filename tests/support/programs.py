@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from dopa.runner.keys import Stream, ticket
+from dopa.runtime.keys import Stream, key_index
 
 
 def act_and_learn(program):
-    trajectory, key = program.trajectory_shapes, ticket(0, Stream.ACT)
+    trajectory, key = program.trajectory_shapes, key_index(0, Stream.ACT)
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), trajectory.steps)
     policy, totals = jax.tree.leaves(program.policy_shapes), program.totals.empty()
     return {

@@ -16,10 +16,10 @@ import numpy as np
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.runner.assembly import Assembly
-from dopa.runner.compiler import Compiler
 from dopa.runner.experiment import Experiment
-from dopa.runner.profiler import Profiler
 from dopa.runner.seed_run import SeedRun
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.profiler import Profiler
 from tests.support.agents import AGENTS
 
 ROOT = Path(__file__).parents[2]

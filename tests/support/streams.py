@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dopa.config.bindings import Bindings, Key
-from dopa.envs.batch import EnvBatch, LaneRules
+from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.observations import stack
 from dopa.envs.worker_batch import WorkerBatch
 
@@ -13,14 +13,14 @@ _CREATOR = Key("", "dopa.Runner", "create_environment_fn")
 
 
 def batch(create, num_envs=1, seed=0, phase="train", **settings):
-    return EnvBatch(create, num_envs, LaneRules(seed, phase, **settings))
+    return EnvBatch(create, num_envs, EnvRules(seed, phase, **settings))
 
 
 def worker_batch(create, num_envs=1, num_workers=1, timeout=math.inf, **settings):
     """With gin's global bindings."""
     bindings = Bindings.copy_of_global()
     bindings.bind(_CREATOR, create)
-    rules = LaneRules(0, "train", **settings)
+    rules = EnvRules(0, "train", **settings)
     return WorkerBatch(
         bindings, _CREATOR, num_envs, rules, num_workers=num_workers, timeout=timeout
     )
@@ -28,9 +28,9 @@ def worker_batch(create, num_envs=1, num_workers=1, timeout=math.inf, **settings
 
 def stream(envs, count, indices=None):
     """`count` + 1 rows, always taking the first legal action."""
-    rows = [envs.rows()]
+    rows = [envs.timesteps()]
     for _ in range(count):
         mask = rows[-1].action_mask
         envs.advance(np.zeros(envs.spec.num_envs, int) if mask is None else mask.argmax(1), indices)
-        rows.append(envs.rows())
+        rows.append(envs.timesteps())
     return stack(rows)

@@ -52,5 +52,5 @@ dopa.configure(
     ],
 )
 envs = worker_batch(lambda: dopa.create_gym_environment("Reporter-v0"), 2, 2, timeout=600)
-print(envs.rows().observation.tolist(), multiprocessing.get_start_method(True), flush=True)
+print(envs.timesteps().observation.tolist(), multiprocessing.get_start_method(True), flush=True)
 stream(envs, 1)

@@ -5,17 +5,17 @@ from typing import Any
 
 import jax
 
-from dopa.runner.compiler import Compiler
 from dopa.runner.experiment import Experiment
-from dopa.runner.fused.cohort import Cohort
-from dopa.runner.fused.environment import JaxLanes
-from dopa.runner.fused.evaluation import FusedEvaluation, Playing
 from dopa.runner.fused.training import FusedTraining
-from dopa.runner.initial_policy import read_initial_policy
-from dopa.runner.memory import check_state_fits
-from dopa.runner.profiler import Profiler
-from dopa.runner.program import Program
-from dopa.runner.settings import RunnerSettings
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.memory import check_state_fits
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.fused import Cohort
+from dopa.trainers.fused_evaluation import FusedEvaluation, Playing
+from dopa.trainers.initial_policy import read_initial_policy
+from dopa.trainers.jax_environments import JaxEnvironments
+from dopa.trainers.program import Program
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Agent
 
 
@@ -27,8 +27,8 @@ class FusedLoop:
         settings: RunnerSettings,
         compiler: Compiler,
         agent: Agent,
-        lanes: JaxLanes,
-        eval_lanes: JaxLanes | None,
+        lanes: JaxEnvironments,
+        eval_lanes: JaxEnvironments | None,
     ) -> None:
         on_host = ["replay_memory"] if settings.replay_memory == "host" else []
         for name in "reset_ahead", "overlap_updates", "curriculum", *on_host:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from dopa.checkpoint import trees
-from dopa.envs.lane import Episode
-from dopa.runner.fused.cohort import Cohort
-from dopa.runner.profiler import Profiler
-from dopa.runner.program import Program, TrainState
-from dopa.runner.totals import Totals
+from dopa.envs.episode_runner import Episode
+from dopa.runtime.profiler import Profiler
+from dopa.runtime.totals import Totals
+from dopa.trainers.fused import Cohort
+from dopa.trainers.program import Program, TrainState
 from dopa.types import Policy
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from dopa.envs.actions import action_converter, find_action_mask, read_action_mask
 from dopa.envs.observations import ObservationReader, stack
 from dopa.errors import DopaError
-from dopa.runner.evaluation import EvaluationAct
-from dopa.runner.keys import Stream, ticket
+from dopa.runtime.keys import Stream, key_index
+from dopa.trainers.evaluation import EvaluationAct
 from dopa.types import EnvSpec, Policy, Step, Tree
 
 
@@ -39,8 +39,8 @@ class StandalonePolicy:
         """
         observed, mask = self._reader.read(observation), self._read_mask(observation, action_mask)
         row = Step(observed, np.float32(0), np.float32(1), self._is_first, False, mask)
-        row_ticket = ticket(self._seed, Stream.EVALUATE, self._rows)
-        action, self._memory = self._act(self._policy, self._memory, stack([row]), row_ticket)
+        row_key_index = key_index(self._seed, Stream.EVALUATE, self._rows)
+        action, self._memory = self._act(self._policy, self._memory, stack([row]), row_key_index)
         self._rows, self._is_first = self._rows + 1, False
         return self._convert(np.array(action)[0])
 

@@ -19,14 +19,16 @@ class Stream(enum.IntEnum):
     DRAW = 6  # from a replay in other processes
 
 
-def ticket(seed: int, stream: Stream, count: int = 0) -> np.ndarray:
+def key_index(seed: int, stream: Stream, count: int = 0) -> np.ndarray:
     """What a compiled function needs to make its key, in one small transfer."""
     return np.array([seed, stream << 28 | count >> 32, count & 0xFFFFFFFF], np.uint32)
 
 
-def traced_ticket(seed: Array, stream: Stream, count: Array) -> Array:
+def traced_key_index(seed: Array, stream: Stream, count: Array) -> Array:
     return jnp.array([seed, stream << 28, count], jnp.uint32)
 
 
-def key_for(ticket: Array) -> Array:
-    return jax.random.fold_in(jax.random.wrap_key_data(ticket[:2], impl="threefry2x32"), ticket[2])
+def key_for(key_index: Array) -> Array:
+    return jax.random.fold_in(
+        jax.random.wrap_key_data(key_index[:2], impl="threefry2x32"), key_index[2]
+    )

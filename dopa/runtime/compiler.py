@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa import platforms, sharding
-from dopa.networks.precision import ComputeDtype, computing_in
-from dopa.runner import compilation_cache, lapack
+from dopa.runtime import compilation_cache, lapack, platforms, sharding
+from dopa.runtime.precision import ComputeDtype, computing_in
 from dopa.types import Tree
 
 # Kernels that other runs chose by their speed need not be deterministic, so none is looked up.

@@ -10,13 +10,13 @@ from gymnasium import spaces
 
 from dopa.errors import DopaError
 from dopa.rl.statistics import Moments
-from dopa.runner import traces
-from dopa.runner.compiler import Compiler, Threads
-from dopa.runner.keys import Stream, key_for, ticket
-from dopa.runner.memory import check_array_fits, free_bytes, num_bytes
-from dopa.runner.rewards import apply_transforms, create_transforms
-from dopa.runner.settings import RunnerSettings
-from dopa.runner.totals import HUGE, MetricTotals, Totals
+from dopa.runtime import traces
+from dopa.runtime.compiler import Compiler, Threads
+from dopa.runtime.keys import Stream, key_for, key_index
+from dopa.runtime.memory import check_array_fits, free_bytes, num_bytes
+from dopa.runtime.totals import HUGE, MetricTotals, Totals
+from dopa.trainers.rewards import apply_transforms, create_transforms
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import (
     Agent,
     Array,
@@ -54,7 +54,7 @@ class Program:
         self._copies, self._clips_rewards = settings.num_seeds, settings.clip_rewards
         self._traced_act = jax.jit(functools.partial(agent.act, training=True))
         self._traced_learn = jax.jit(self._learn)
-        self.state_shapes = _bare(self.init.eval_shape(ticket(0, Stream.INIT), None))
+        self.state_shapes = _bare(self.init.eval_shape(key_index(0, Stream.INIT), None))
         with compiler.tracing():
             self._trace(_bare(row))
         weights = settings.num_seeds * sum(x.size for x in jax.tree.leaves(self.policy_shapes))
@@ -67,21 +67,21 @@ class Program:
         extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._extras_shapes)
         return self.compiler.put((self.agent.initial_memory(self.spec.num_envs), extras))
 
-    def keys(self, ticket: Array) -> Array:
+    def keys(self, key_index: Array) -> Array:
         """The agent's, then one for each reward transform."""
-        return jax.random.split(key_for(ticket), 1 + len(self._transforms))
+        return jax.random.split(key_for(key_index), 1 + len(self._transforms))
 
-    def initial_state(self, ticket: Array, start_from: Policy | None) -> TrainState:
-        agent_key, *keys = self.keys(ticket)
+    def initial_state(self, key_index: Array, start_from: Policy | None) -> TrainState:
+        agent_key, *keys = self.keys(key_index)
         state = self.agent.init(agent_key, *([] if start_from is None else [start_from]))
         rewards = tuple(each.init(key) for each, key in zip(self._transforms, keys, strict=True))
         # Weakly typed leaves would compile `learn` twice, and differ from restored ones.
         return jax.tree.map(_strongly_typed, TrainState(state, rewards))
 
     def transform(
-        self, states: tuple[Tree, ...], trajectory: Trajectory, ticket: Array
+        self, states: tuple[Tree, ...], trajectory: Trajectory, key_index: Array
     ) -> tuple[tuple[Tree, ...], Trajectory, list[Metrics]]:
-        return apply_transforms(self._transforms, states, trajectory, self.keys(ticket)[1:])
+        return apply_transforms(self._transforms, states, trajectory, self.keys(key_index)[1:])
 
     def count_reports(
         self, totals: Totals, reports: list[Metrics], trajectory: Trajectory, step: Array
@@ -91,9 +91,14 @@ class Program:
         return self.totals.add(totals, means, trajectory.is_transition.sum(), step)
 
     def learn_and_count(
-        self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
+        self,
+        state: TrainState,
+        totals: Totals,
+        trajectory: Trajectory,
+        key_index: Array,
+        step: Array,
     ) -> tuple[TrainState, Totals]:
-        state, (metrics, *reports) = self._traced_learn(state, trajectory, ticket)
+        state, (metrics, *reports) = self._traced_learn(state, trajectory, key_index)
         totals = self.count_reports(totals, reports, trajectory, step)
         return state, self.totals.add_updates(totals, metrics, step)
 
@@ -110,7 +115,7 @@ class Program:
             return
         needed = self._copies * num_bytes(largest)
         if 1 / _DOUBT < needed / max(free_bytes(device)[0], 1) < _DOUBT:
-            arguments = self.trajectory_shapes, ticket(0, Stream.LEARN), np.int32(0)
+            arguments = self.trajectory_shapes, key_index(0, Stream.LEARN), np.int32(0)
             compiled = self.learn.lower(
                 self.state_shapes, self.totals.empty(), *arguments
             ).compile()
@@ -137,7 +142,7 @@ class Program:
         self.policy_shapes = jax.eval_shape(agent.policy, self.state_shapes.agent)
         self._acting_shapes = _bare(jax.eval_shape(self.acting_policy, self.state_shapes.agent))
         memory = jax.eval_shape(lambda: agent.initial_memory(spec.num_envs))
-        key = jax.eval_shape(key_for, ticket(0, Stream.ACT))
+        key = jax.eval_shape(key_for, key_index(0, Stream.ACT))
         acting = self._traced_act.trace(self._acting_shapes, memory, row, key)
         action, _, extras = acting.out_info
         _check_action(action, spec)
@@ -153,7 +158,7 @@ class Program:
         needed, rows = 2 * self._copies * num_bytes(trajectory), length * spec.num_envs
         what = f"A rollout of {rows:,} steps" + " for each of Runner.num_seeds" * (self._copies > 1)
         check_array_fits(what, needed, (rows, self._copies), self.compiler.devices[0])
-        traced = self._traced_learn.trace(self.state_shapes, trajectory, ticket(0, Stream.LEARN))
+        traced = self._traced_learn.trace(self.state_shapes, trajectory, key_index(0, Stream.LEARN))
         self._jaxprs = acting.jaxpr.jaxpr, traced.jaxpr.jaxpr
         self.totals = MetricTotals(*traced.out_info[1])
         if len(self.compiler.devices) > 1 and "sharding_constraint" not in str(traced.jaxpr):
@@ -163,7 +168,7 @@ class Program:
             )
 
     def _act(
-        self, leaves: list[Array], memory: Tree, extras: Tree, step: Step, ticket: Array
+        self, leaves: list[Array], memory: Tree, extras: Tree, step: Step, key_index: Array
     ) -> tuple[Array, Tree, Tree]:
         """Also files the row's extras in `extras`, which holds a whole rollout's on the device.
 
@@ -171,19 +176,19 @@ class Program:
         """
         policy = jax.tree.unflatten(jax.tree.structure(self._acting_shapes), leaves)
         step = jax.tree.map(jnp.asarray, step)
-        action, memory, new = self._traced_act(policy, memory, step, key_for(ticket))
-        row = ticket[2] % self.agent.rollout_length
+        action, memory, new = self._traced_act(policy, memory, step, key_for(key_index))
+        row = key_index[2] % self.agent.rollout_length
         return action, memory, jax.tree.map(lambda rows, x: rows.at[row].set(x), extras, new)
 
     def _learn(
-        self, state: TrainState, trajectory: Trajectory, ticket: Array
+        self, state: TrainState, trajectory: Trajectory, key_index: Array
     ) -> tuple[TrainState, list[Metrics]]:
-        rewards, trajectory, reports = self.transform(state.rewards, trajectory, ticket)
-        agent_state, metrics = self.agent.learn(state.agent, trajectory, self.keys(ticket)[0])
+        rewards, trajectory, reports = self.transform(state.rewards, trajectory, key_index)
+        agent_state, metrics = self.agent.learn(state.agent, trajectory, self.keys(key_index)[0])
         return TrainState(agent_state, rewards), [metrics, *reports]
 
 
-def moving_lanes(is_last: Array, row: Array) -> Array:
+def moving_envs(is_last: Array, row: Array) -> Array:
     """Which of a population's lanes move on from that row of a rollout; see `HasPopulation`."""
     return ~is_last | (is_last.all() & (row == 0))
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.envs.lane import Episode
-from dopa.runner.fused.environment import Endings, JaxLanes, Lanes
-from dopa.runner.keys import Stream, key_for, traced_ticket
-from dopa.runner.program import Program, TrainState, moving_lanes
-from dopa.runner.totals import Totals
+from dopa.envs.episode_runner import Episode
+from dopa.runtime.keys import Stream, key_for, traced_key_index
+from dopa.runtime.totals import Totals
+from dopa.trainers.jax_environments import Endings, JaxEnvironments, Lanes
+from dopa.trainers.program import Program, TrainState, moving_envs
 from dopa.types import Array, Policy, Trajectory, Tree
 
 _MOST_ROWS = 2**17  # in one call, summed over the environments
@@ -42,7 +42,9 @@ class Cohort:
     so has no bearing on the results.
     """
 
-    def __init__(self, program: Program, lanes: JaxLanes, size: int, iteration_steps: int) -> None:
+    def __init__(
+        self, program: Program, lanes: JaxEnvironments, size: int, iteration_steps: int
+    ) -> None:
         self._program, self._lanes, self._iteration_steps = program, lanes, iteration_steps
         self._is_stacked = size > 1  # one seed needs no vmap, under which loops copy their state
         rows = program.agent.rollout_length * lanes.spec.num_envs
@@ -91,8 +93,8 @@ class Cohort:
 
     def _start(self, seed: Array, start_from: Policy | None) -> Carry:
         program, zero = self._program, jnp.int32(0)
-        state = program.initial_state(traced_ticket(seed, Stream.INIT, 0), start_from)
-        lanes = self._lanes.start(key_for(traced_ticket(seed, Stream.ENVIRONMENT, 0)))
+        state = program.initial_state(traced_key_index(seed, Stream.INIT, 0), start_from)
+        lanes = self._lanes.start(key_for(traced_key_index(seed, Stream.ENVIRONMENT, 0)))
         memory = program.agent.initial_memory(self._lanes.spec.num_envs)
         totals = jax.tree.map(jnp.asarray, program.totals.empty())
         return Carry(state, totals, Position(seed, zero, zero, lanes, memory))
@@ -125,14 +127,14 @@ class Cohort:
 
         def take_row(now: tuple[Lanes, Tree], turn: tuple[Array, Any]) -> tuple[Any, Any]:
             (lanes, memory), (row, keys) = now, turn
-            moving = moving_lanes(lanes.row.is_last, row) if self._program.has_population else None
+            moving = moving_envs(lanes.row.is_last, row) if self._program.has_population else None
             action, memory, extras = agent.act(policy, memory, lanes.row, keys[0], training=True)
             moved, endings = self._lanes.advance(lanes, action, keys[1], moving)
             return (moved, memory), (moved.row, action, extras, endings)
 
         def keys_for(row: Array) -> tuple[Array, Array]:
-            for_lanes = traced_ticket(seed, Stream.ENVIRONMENT, row + 1)
-            return key_for(traced_ticket(seed, Stream.ACT, row)), key_for(for_lanes)
+            for_lanes = traced_key_index(seed, Stream.ENVIRONMENT, row + 1)
+            return key_for(traced_key_index(seed, Stream.ACT, row)), key_for(for_lanes)
 
         length = agent.rollout_length
         keys = jax.vmap(keys_for)(rollouts * length + jnp.arange(length))
@@ -145,7 +147,7 @@ class Cohort:
             carry.state,
             carry.totals,
             Trajectory(rows, actions, extras, first_memory),
-            traced_ticket(seed, Stream.LEARN, rollouts),
+            traced_key_index(seed, Stream.LEARN, rollouts),
             steps,
         )
         return Carry(state, totals, Position(seed, steps, rollouts + 1, lanes, memory)), endings

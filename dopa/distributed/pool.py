@@ -17,7 +17,7 @@ _MOST_FALSE_STARTS, _CLOSING_SECONDS = 3, 3
 
 
 @dataclasses.dataclass(eq=False)
-class Member:
+class ActorHandle:
     index: int
     handle: Any
     false_starts: int  # its predecessors in a row that died with no work done
@@ -39,7 +39,7 @@ class Inbox:
                 self._tasks.get(timeout=patience)()
 
 
-class Crew:
+class ActorPool:
     """A member answers its calls in order.
 
     Args:
@@ -56,25 +56,27 @@ class Crew:
         title: str,
         role_of: Callable[[int], Callable[[], Any]],
         *,
-        on_ready: Callable[[Member], None],
-        on_loss: Callable[[Member, str], None],
+        on_ready: Callable[[ActorHandle], None],
+        on_loss: Callable[[ActorHandle, str], None],
         cpus: float | None,
     ) -> None:
         self._cluster, self._ray, self._inbox, self._title = cluster, cluster.ray, inbox, title
         self._role_of, self._on_ready, self._on_loss, self._cpus = role_of, on_ready, on_loss, cpus
         self._host = self._ray.remote(enable_task_events=False)(Host)  # the head would keep them
-        self.members: list[Member] = []
+        self.members: list[ActorHandle] = []
 
     def start(self, count: int) -> None:
         for index in range(count):
             self.members.append(self._start(index, false_starts=0, avoid=None))
 
-    def call(self, member: Member, method: str, *arguments: Any, then: Callable[..., Any]) -> None:
+    def call(
+        self, member: ActorHandle, method: str, *arguments: Any, then: Callable[..., Any]
+    ) -> None:
         """`then` gets the answer, unless the member is lost first."""
         if self._is_current(member):
             self._await(member, member.handle.call.remote(method, *arguments), then, is_work=True)
 
-    def ask(self, member: Member, method: str, *arguments: Any) -> Any:
+    def ask(self, member: ActorHandle, method: str, *arguments: Any) -> Any:
         """Waits for the answer. It is no work, so retrying a call that kills comes to an end."""
         future = member.handle.call.remote(method, *arguments).future()
         answers: list[Any] = []
@@ -89,7 +91,7 @@ class Crew:
         for member in self.members:
             self._ray.kill(member.handle)
 
-    def _start(self, index: int, false_starts: int, avoid: str | None) -> Member:
+    def _start(self, index: int, false_starts: int, avoid: str | None) -> ActorHandle:
         strategy: Any = "SPREAD"
         if self._cpus is None:
             nodes = self._cluster.live_nodes()  # Ray is slow to notice that one has died
@@ -98,25 +100,29 @@ class Crew:
                 nodes[index % len(nodes)], soft=false_starts > 0
             )
         options = {"num_cpus": self._cpus or 0, "num_gpus": 0, "scheduling_strategy": strategy}
-        member = Member(index, self._host.options(**options).remote(), false_starts)
+        member = ActorHandle(index, self._host.options(**options).remote(), false_starts)
 
         def arrive(place: tuple[str, str]) -> None:
             member.node, member.process = place
             self._on_ready(member)
 
         role = pickle.dumps(self._role_of(index))
-        started = member.handle.start.remote(self._cluster.luggage, role)
+        started = member.handle.start.remote(self._cluster.actor_config, role)
         self._await(member, started, arrive, is_work=False)
         return member
 
-    def _await(self, member: Member, answer: Any, then: Callable[..., Any], is_work: bool) -> None:
+    def _await(
+        self, member: ActorHandle, answer: Any, then: Callable[..., Any], is_work: bool
+    ) -> None:
         answer.future().add_done_callback(
             lambda done: self._inbox.put(
                 functools.partial(self._settle, member, done, then, is_work)
             )
         )
 
-    def _settle(self, member: Member, future: Any, then: Callable[..., Any], is_work: bool) -> None:
+    def _settle(
+        self, member: ActorHandle, future: Any, then: Callable[..., Any], is_work: bool
+    ) -> None:
         if not self._is_current(member):
             return
         try:
@@ -131,7 +137,7 @@ class Crew:
             member.false_starts = -1
         then(answer)
 
-    def _replace(self, member: Member, error: Exception) -> None:
+    def _replace(self, member: ActorHandle, error: Exception) -> None:
         self._ray.kill(member.handle)  # it may only be out of reach
         if member.false_starts + 1 >= _MOST_FALSE_STARTS:
             raise DopaError(
@@ -142,8 +148,8 @@ class Crew:
         self._on_loss(member, self._label(member))
         self.members[member.index] = self._start(member.index, member.false_starts + 1, member.node)
 
-    def _is_current(self, member: Member) -> bool:
+    def _is_current(self, member: ActorHandle) -> bool:
         return self.members[member.index] is member
 
-    def _label(self, member: Member) -> str:
+    def _label(self, member: ActorHandle) -> str:
         return f"{self._title} {member.index} ({member.process})"

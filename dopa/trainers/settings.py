@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
-from dopa import cores
 from dopa.config.parameters import Count, Natural, NonNegative, Positive, Seed, configurable
-from dopa.envs.batch import LaneRules
+from dopa.envs.batch import EnvRules
 from dopa.envs.text import MAX_WORDS
 from dopa.errors import DopaError
-from dopa.networks.precision import ComputeDtype
+from dopa.machine import cores
+from dopa.runtime.precision import ComputeDtype
 
 _MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
 _MOST_SEEDS = 4096
@@ -106,8 +106,8 @@ class RunnerSettings:
         if getattr(self, name) not in (getattr(RunnerSettings, name), "auto"):
             raise DopaError(f"Runner.{name} applies only where {unless}. Leave it unbound.")
 
-    def lane_rules(self, phase: str) -> LaneRules:
-        return LaneRules(
+    def env_rules(self, phase: str) -> EnvRules:
+        return EnvRules(
             self.seed,
             phase,
             self.max_steps_per_episode,

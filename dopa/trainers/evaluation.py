@@ -9,16 +9,16 @@ import numpy as np
 
 from dopa.checkpoint import trees
 from dopa.envs.batch import Environments
-from dopa.envs.lane import Episode
-from dopa.runner.keys import Stream, key_for, ticket
+from dopa.envs.episode_runner import Episode
+from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.types import Agent, Array, Policy, Step, Tree
 
 EvaluationAct = Callable[[Policy, Tree, Step, Array], tuple[Array, Tree]]
 
 
 def evaluation_act(agent: Agent) -> EvaluationAct:
-    def act(policy: Policy, memory: Tree, step: Step, ticket: Array) -> tuple[Array, Tree]:
-        return agent.act(policy, memory, step, key_for(ticket), training=False)[:2]
+    def act(policy: Policy, memory: Tree, step: Step, key_index: Array) -> tuple[Array, Tree]:
+        return agent.act(policy, memory, step, key_for(key_index), training=False)[:2]
 
     return act
 
@@ -90,7 +90,9 @@ class Evaluation:
 
     def _move(self, policy: Policy) -> dict[int, Episode]:
         """Takes one row in each environment that is still playing."""
-        row_ticket = ticket(self._seed, Stream.EVALUATE, self._rows)
-        action, self._memory = self._act(policy, self._memory, self._envs.rows(), row_ticket)
+        row_key_index = key_index(self._seed, Stream.EVALUATE, self._rows)
+        action, self._memory = self._act(
+            policy, self._memory, self._envs.timesteps(), row_key_index
+        )
         self._rows += 1
         return self._envs.advance(np.array(action), self._quota.playing)

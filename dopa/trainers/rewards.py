@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from dopa.config.parameters import Fraction, NonNegative, NonPositive, Positive, configurable
 from dopa.rl.statistics import ReturnScale
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Array, EnvSpec, Metrics, RewardTransform, Trajectory, Tree
 
 

@@ -4,8 +4,8 @@ from dopa.checkpoint import trees
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.envs.spec_json import space_to_json
 from dopa.errors import DopaError
-from dopa.runner.program import Program
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.program import Program
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Policy
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from dopa.runner.settings import RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 
 _PERIOD_SECONDS = 2.0
 

@@ -25,7 +25,7 @@ class Episode(NamedTuple):
     length: int
 
 
-class Lane:
+class EpisodeRunner:
     """Starts the next episode after each last row. Episode n is seeded by (`seed_words`, n)."""
 
     def __init__(
@@ -171,7 +171,7 @@ class Lane:
         return not any(differences)
 
 
-class SpareLane(Lane):
+class ResetAheadRunner(EpisodeRunner):
     """Two instances take turns: while one plays, a thread resets the other for the next episode."""
 
     def __init__(self, spare: gymnasium.Env, env: gymnasium.Env, *arguments: Any) -> None:

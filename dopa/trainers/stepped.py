@@ -9,15 +9,15 @@ import numpy as np
 from dopa.checkpoint import trees
 from dopa.envs.actions import NonFiniteActionError
 from dopa.envs.batch import Environments
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.envs.observations import stack
 from dopa.errors import DopaError
-from dopa.runner.curriculum import Course
-from dopa.runner.idle_device import IdleWatch
-from dopa.runner.keys import Stream, ticket
-from dopa.runner.profiler import Profiler
-from dopa.runner.program import Program, TrainState, moving_lanes
-from dopa.runner.totals import Totals
+from dopa.runtime.keys import Stream, key_index
+from dopa.runtime.profiler import Profiler
+from dopa.runtime.totals import Totals
+from dopa.trainers.curriculum import CurriculumState
+from dopa.trainers.idle_device import IdleWatch
+from dopa.trainers.program import Program, TrainState, moving_envs
 from dopa.types import Policy, Step, Trajectory
 
 
@@ -34,7 +34,7 @@ class Training:
         seed: int,
         start_from: Policy | None,
         profiler: Profiler,
-        course: Course | None,
+        course: CurriculumState | None,
         idle_watch: IdleWatch | None,
     ) -> None:
         self._idle_watch = idle_watch
@@ -45,7 +45,7 @@ class Training:
         self._policy_of = program.acting_policy
         if program.has_population:  # which takes computing; a policy is only picked out
             self._policy_of = profiler.timed("acting", program.compiler.jit(program.acting_policy))
-        self._state: TrainState = learner.init(ticket(seed, Stream.INIT), start_from)
+        self._state: TrainState = learner.init(key_index(seed, Stream.INIT), start_from)
         self._take_up_policy()
         self._totals = self._put(program.totals.empty())
         self._rollouts = 0
@@ -53,7 +53,7 @@ class Training:
         self._first_memory = self._memory
         if course:
             course.begin(lambda: self.policy)
-        self._rows = [envs.rows()]
+        self._rows = [envs.timesteps()]
         self._actions: list[np.ndarray] = []
 
     @property
@@ -87,11 +87,11 @@ class Training:
             self._memory,
             self._extras,
             self._rows[-1],
-            ticket(self._seed, Stream.ACT, row),
+            key_index(self._seed, Stream.ACT, row),
         )
         moving = None
         if self._program.has_population:
-            moving = moving_lanes(self._rows[-1].is_last, len(self._actions)).nonzero()[0].tolist()
+            moving = moving_envs(self._rows[-1].is_last, len(self._actions)).nonzero()[0].tolist()
         self._actions.append(np.array(action))
         acted = time.perf_counter()
         self._after_acting()
@@ -102,7 +102,7 @@ class Training:
             raise DopaError(
                 f"{error.message} Lower the learning rate, or clip gradients."
             ) from None
-        self._rows.append(self._envs.rows())
+        self._rows.append(self._envs.timesteps())
         stepped = time.perf_counter()
         if ended and self._course:
             self._course.count(ended)
@@ -154,7 +154,7 @@ class Training:
         if self._course and progress["course"]:  # before the episodes that it started are rebuilt
             self._course.set_state(progress["course"])
         cut_short = self._envs.set_state(progress["envs"], restore_environments)
-        self._rows = [*(Step(*row) for row in progress["rows"]), self._envs.rows()]
+        self._rows = [*(Step(*row) for row in progress["rows"]), self._envs.timesteps()]
         self._actions = progress["actions"]
         if len(self._actions) >= self._program.agent.rollout_length:
             raise DopaError("the rollout in progress there is longer than a whole one here")
@@ -164,8 +164,8 @@ class Training:
         trajectory = Trajectory(
             stack(self._rows), np.array(self._actions), self._extras, self._first_memory
         )
-        learn_ticket = ticket(self._seed, Stream.LEARN, self._rollouts)
-        self._learn(trajectory, learn_ticket, np.int32(self.steps))
+        learn_key_index = key_index(self._seed, Stream.LEARN, self._rollouts)
+        self._learn(trajectory, learn_key_index, np.int32(self.steps))
         self._rollouts += 1
         self._rows, self._actions, self._first_memory = self._rows[-1:], [], self._memory
 

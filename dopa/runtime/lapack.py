@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from dopa.runner import traces
+from dopa.runtime import traces
 
 _LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"}
 _LAPACK |= {"ormqr", "qr", "schur", "svd", "triangular_solve", "tridiagonal"}

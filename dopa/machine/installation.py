@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 import dopa
-from dopa import gpus
+from dopa.machine import gpus
 
 JAX_VERSIONS = ">=0.10.2,!=0.12.2"  # as in setup.cfg
 _CORE = "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py"

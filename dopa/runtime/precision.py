@@ -1,4 +1,4 @@
-"""Computing in bfloat16: the factors of products are narrowed, and all else stays float32."""
+"""Computing in bfloat16: the factors of products are cast, and all else stays float32."""
 
 import contextlib
 import contextvars
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from dopa.types import Array
 
 ComputeDtype = Literal["float32", "bfloat16"]
-IS_NARROW = contextvars.ContextVar("is_narrow", default=False)
+IS_BFLOAT16 = contextvars.ContextVar("is_bfloat16", default=False)
 
 
 @contextlib.contextmanager
@@ -20,8 +20,8 @@ def computing_in(dtype: ComputeDtype) -> Iterator[None]:
     """Applies to dopa's layers, and to Flax's Dense and Conv, that are traced inside."""
     with contextlib.ExitStack() as contexts:
         if dtype == "bfloat16":
-            contexts.callback(IS_NARROW.reset, IS_NARROW.set(True))
-            contexts.enter_context(nn.intercept_methods(_narrow_flax_layer))
+            contexts.callback(IS_BFLOAT16.reset, IS_BFLOAT16.set(True))
+            contexts.enter_context(nn.intercept_methods(_cast_flax_layer))
         yield
 
 
@@ -30,7 +30,7 @@ def _product(left: Array, right: Array) -> Array:
 
 
 @jax.custom_vjp
-def multiply_narrow(x: Array, kernel: Array) -> Array:
+def multiply_in_bfloat16(x: Array, kernel: Array) -> Array:
     """The result is float32, since action values differ by less than bfloat16 can tell."""
     return _product(x, kernel)
 
@@ -42,13 +42,13 @@ def _backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Arra
     return for_x.astype(x.dtype), for_kernel.astype(kernel.dtype)
 
 
-multiply_narrow.defvjp(lambda *inputs: (_product(*inputs), inputs), _backward)
+multiply_in_bfloat16.defvjp(lambda *inputs: (_product(*inputs), inputs), _backward)
 
 
-def _narrow_flax_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def _cast_flax_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
     module, is_call = context.module, context.method_name == "__call__"
     if is_call and isinstance(module, nn.Dense):
-        object.__setattr__(module, "dot_general", lambda x, w, *_, **__: multiply_narrow(x, w))
+        object.__setattr__(module, "dot_general", lambda x, w, *_, **__: multiply_in_bfloat16(x, w))
     if is_call and isinstance(module, nn.Conv):
         object.__setattr__(module, "dtype", jnp.bfloat16)
         return jnp.float32(call(*args, **kwargs))

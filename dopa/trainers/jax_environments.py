@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from dopa.envs.actions import action_placer, check_can_mask, find_action_mask
-from dopa.envs.batch import LaneRules
+from dopa.envs.batch import EnvRules
 from dopa.envs.interface import DEFAULT_WRAPPERS, is_functional, name_of
 from dopa.errors import DopaError
 from dopa.types import Array, EnvSpec, Step, Tree, array_dtype, map_space
@@ -42,10 +42,10 @@ class Endings(NamedTuple):
     length: Array  # 0 unless it is an episode's last
 
 
-class JaxLanes:
+class JaxEnvironments:
     """It calls the environment as gymnasium's own shell does: without `params`."""
 
-    def __init__(self, env: Any, num_envs: int, rules: LaneRules) -> None:
+    def __init__(self, env: Any, num_envs: int, rules: EnvRules) -> None:
         limits = [vars(each).get("_max_episode_steps") for each in _wrappers_of(env)]
         self._limit = min(filter(None, [*limits, rules.max_steps_per_episode, _NO_LIMIT]))
         self._env = getattr(getattr(env, "unwrapped", env), "func_env", env)

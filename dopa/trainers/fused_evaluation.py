@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.checkpoint import trees
-from dopa.envs.lane import Episode
-from dopa.runner.compiler import Compiler, Threads
-from dopa.runner.evaluation import Quota, evaluation_act
-from dopa.runner.fused.environment import Endings, JaxLanes, Lanes
-from dopa.runner.keys import Stream, key_for, traced_ticket
+from dopa.envs.episode_runner import Episode
+from dopa.runtime.compiler import Compiler, Threads
+from dopa.runtime.keys import Stream, key_for, traced_key_index
+from dopa.trainers.evaluation import Quota, evaluation_act
+from dopa.trainers.jax_environments import Endings, JaxEnvironments, Lanes
 from dopa.types import Agent, Array, Policy, Tree
 
 _ROWS_IN_A_CALL = 128
@@ -27,7 +27,7 @@ class _Position(NamedTuple):
 class Playing:
     """The compiled functions, which a run's seeds share."""
 
-    def __init__(self, compiler: Compiler, agent: Agent, lanes: JaxLanes) -> None:
+    def __init__(self, compiler: Compiler, agent: Agent, lanes: JaxEnvironments) -> None:
         self._agent, self._lanes, self.num_envs = agent, lanes, lanes.spec.num_envs
         self.start, self.play = (
             compiler.jit(self._start),
@@ -35,15 +35,17 @@ class Playing:
         )
 
     def _start(self, seed: Array, rows: Array) -> _Position:
-        key = key_for(traced_ticket(seed, Stream.EVALUATION_ENVIRONMENT, rows))
+        key = key_for(traced_key_index(seed, Stream.EVALUATION_ENVIRONMENT, rows))
         memory = self._agent.initial_memory(self.num_envs)
         return _Position(rows + 1, self._lanes.start(key), memory)
 
     def _play(self, policy: Policy, seed: Array, position: _Position) -> tuple[_Position, Endings]:
         def take_row(now: _Position, _: None) -> tuple[_Position, Endings]:
-            ticket = traced_ticket(seed, Stream.EVALUATE, now.rows)
-            action, memory = evaluation_act(self._agent)(policy, now.memory, now.lanes.row, ticket)
-            key = key_for(traced_ticket(seed, Stream.EVALUATION_ENVIRONMENT, now.rows))
+            key_index = traced_key_index(seed, Stream.EVALUATE, now.rows)
+            action, memory = evaluation_act(self._agent)(
+                policy, now.memory, now.lanes.row, key_index
+            )
+            key = key_for(traced_key_index(seed, Stream.EVALUATION_ENVIRONMENT, now.rows))
             lanes, endings = self._lanes.advance(now.lanes, action, key)
             return _Position(now.rows + 1, lanes, memory), endings
 

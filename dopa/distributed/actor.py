@@ -10,16 +10,16 @@ import jax
 import numpy as np
 
 from dopa.envs.batch import EnvBatch
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.envs.observations import stack
 from dopa.envs.worker import Recipe
 from dopa.runner.assembly import create_agent
-from dopa.runner.compiler import Compiler, Threads, tune_process
-from dopa.runner.keys import Stream, key_for, ticket
-from dopa.runner.program import moving_lanes
-from dopa.runner.rewards import apply_transforms, create_transforms
-from dopa.runner.settings import RunnerSettings
-from dopa.runner.totals import HUGE, huge_value_error
+from dopa.runtime.compiler import Compiler, Threads, tune_process
+from dopa.runtime.keys import Stream, key_for, key_index
+from dopa.runtime.totals import HUGE, huge_value_error
+from dopa.trainers.program import moving_envs
+from dopa.trainers.rewards import apply_transforms, create_transforms
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Array, HasPopulation, Policy, Step, Trajectory, Tree
 
 _STDERR = 2
@@ -50,7 +50,7 @@ class Collector:
         self._envs = EnvBatch(
             create_environment,
             settings.num_envs,
-            settings.lane_rules("train"),
+            settings.env_rules("train"),
             offset=serial * settings.num_envs,
         )
         cleanup.callback(self._envs.close)
@@ -64,7 +64,7 @@ class Collector:
         self.compiler = Compiler(jax.devices()[:1], settings.compute_dtype)
         self._act = self.jit(self._trace_act)
         self._memory = self.compiler.put(self.agent.initial_memory(settings.num_envs))
-        self._row, self._row_number = self._envs.rows(), serial << 32
+        self._row, self._row_number = self._envs.timesteps(), serial << 32
         self._normalizes = bool(jax.tree.leaves(self.agent.inputs.initial_normalizer()))
         self._has_population = isinstance(self.agent, HasPopulation)
         self._episodes: list[Episode] = []
@@ -85,8 +85,10 @@ class Collector:
         watched_since = -np.inf
         try:
             for index in range(length):
-                row_ticket = ticket(self.settings.seed, Stream.ACT, self._row_number + index)
-                action, self._memory, extra = self._act(policy, self._memory, rows[-1], row_ticket)
+                row_key_index = key_index(self.settings.seed, Stream.ACT, self._row_number + index)
+                action, self._memory, extra = self._act(
+                    policy, self._memory, rows[-1], row_key_index
+                )
                 actions.append(np.array(action))
                 extras.append(extra)
                 if (now := time.monotonic()) > watched_since + 1:
@@ -94,9 +96,9 @@ class Collector:
                     faulthandler.dump_traceback_later(limit, file=_STDERR, exit=True)
                 moving = None
                 if self._has_population:
-                    moving = moving_lanes(rows[-1].is_last, index).nonzero()[0].tolist()
+                    moving = moving_envs(rows[-1].is_last, index).nonzero()[0].tolist()
                 self._episodes += self._envs.advance(actions[-1], moving).values()
-                rows.append(self._envs.rows())
+                rows.append(self._envs.timesteps())
         finally:
             faulthandler.cancel_dump_traceback_later()
         self._row, self._row_number = rows[-1], self._row_number + length
@@ -108,8 +110,8 @@ class Collector:
             raise huge_value_error(f"By an actor's step {self._envs.steps}")
         return Trajectory(steps, np.array(actions), extras, first_memory)
 
-    def learning_ticket(self) -> Array:
-        return ticket(self.settings.seed, Stream.LEARN, self._row_number)
+    def learning_key_index(self) -> Array:
+        return key_index(self.settings.seed, Stream.LEARN, self._row_number)
 
     def transform(self, trajectory: Trajectory, key: Array) -> Trajectory:
         """Passes the rewards through the run's transforms, which have no state."""
@@ -121,5 +123,5 @@ class Collector:
         episodes, self._episodes = self._episodes, []
         return Report(int(steps), episodes, content)
 
-    def _trace_act(self, policy: Policy, memory: Tree, step: Step, ticket: Array) -> Any:
-        return self.agent.act(policy, memory, step, key_for(ticket), training=True)
+    def _trace_act(self, policy: Policy, memory: Tree, step: Step, key_index: Array) -> Any:
+        return self.agent.act(policy, memory, step, key_for(key_index), training=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from dopa import installation
 from dopa.errors import DopaError
-from dopa.platforms import cpu_devices, is_accelerator
+from dopa.machine import installation
+from dopa.runtime.platforms import cpu_devices, is_accelerator
 
 
 def choose(wanted: str, count: int, notice: Callable[[str], None]) -> list[Any]:

@@ -7,18 +7,18 @@ import numpy as np
 
 from dopa.checkpoint import trees
 from dopa.envs.batch import Environments
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
-from dopa.runner.evaluation import EvaluationAct
-from dopa.runner.program import Program
-from dopa.runner.settings import RunnerSettings
-from dopa.runner.standalone import StandalonePolicy
+from dopa.trainers.evaluation import EvaluationAct
+from dopa.trainers.program import Program
+from dopa.trainers.settings import RunnerSettings
+from dopa.trainers.standalone import StandalonePolicy
 from dopa.types import Policy, Start
 
 Snapshot = dict[str, np.ndarray]
 
 
-class Student:
+class AgentView:
     """What a curriculum may know of the agent in training."""
 
     current_policy: Callable[[], Policy]
@@ -41,7 +41,7 @@ class Student:
 
 
 class Curriculum(Protocol):
-    """It is created from an `EnvSpec` and a `Student`, and remembers its choice for each lane."""
+    """It is created from an `EnvSpec` and a `AgentView`, and remembers its choice for each lane."""
 
     def choose(self, lane: int, random: np.random.Generator) -> None:
         """Decides on the lane's next episode."""
@@ -59,7 +59,7 @@ class Curriculum(Protocol):
     def set_state(self, state: dict[str, Any]) -> None: ...
 
 
-class Course:
+class CurriculumState:
     """Joins `Runner.curriculum` to the training environments."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Course:
         settings.refuse("reset_ahead", unless="no curriculum chooses how episodes start")
         assert settings.curriculum is not None
         self._envs, self._seed, self._has_population = envs, settings.seed, program.has_population
-        self._student = Student(program, act, envs)
+        self._student = AgentView(program, act, envs)
         self._curriculum: Curriculum = settings.curriculum(program.spec, self._student)
         self._lanes, self._choices = range(program.spec.num_envs), 0
 

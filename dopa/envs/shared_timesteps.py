@@ -12,25 +12,23 @@ from dopa.types import Step
 _ALIGNMENT = 64
 
 
-class SharedRows:
+class SharedTimesteps:
     """Creates the memory, or with `name` opens it. `example` holds rows of any number of lanes."""
 
-    def __init__(self, example: Step, num_lanes: int, name: str | None = None) -> None:
+    def __init__(self, example: Step, num_envs: int, name: str | None = None) -> None:
         size = 0
 
         def reserve(x: np.ndarray) -> int:
             nonlocal size
             start = size
-            size += math.ceil(num_lanes * x[:1].nbytes / _ALIGNMENT) * _ALIGNMENT
+            size += math.ceil(num_envs * x[:1].nbytes / _ALIGNMENT) * _ALIGNMENT
             return start
 
         starts = map_arrays(reserve, example)
         self._memory = SharedMemory(name, create=name is None, size=size)
         self.name = self._memory.name
         self._arrays = map_arrays(
-            lambda x, start: np.ndarray(
-                (num_lanes, *x.shape[1:]), x.dtype, self._memory.buf, start
-            ),
+            lambda x, start: np.ndarray((num_envs, *x.shape[1:]), x.dtype, self._memory.buf, start),
             example,
             starts,
         )

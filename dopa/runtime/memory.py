@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import psutil
 
-from dopa import cores, gpus
 from dopa.errors import DopaError, TooLargeError
+from dopa.machine import cores, gpus
 from dopa.replay.buffer import ReplayState
 from dopa.types import Tree
 
@@ -42,7 +42,7 @@ def check_state_fits(state_shapes: Tree, devices: Sequence[Any], copies: int = 1
     if replay_bytes <= room:
         return
     shortage = f"The replay needs {replay_bytes / 1e9:,.2f} GB{shortage}"
-    capacity = int(0.95 * room / replay_bytes * replays[0].ring.length * replays[0].ring.num_lanes)
+    capacity = int(0.95 * room / replay_bytes * replays[0].ring.length * replays[0].ring.num_envs)
     if not capacity:
         raise ReplayTooLargeError(shortage, f"{network}, and updating them the rest.", largest)
     rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))

@@ -10,15 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from dopa.distributed.actor import Published, Report
 from dopa.distributed.cluster import Cluster
-from dopa.distributed.collector import Published, Report
-from dopa.distributed.crew import Crew, Inbox, Member
-from dopa.envs.lane import Episode
+from dopa.distributed.pool import ActorHandle, ActorPool, Inbox
+from dopa.envs.episode_runner import Episode
 from dopa.envs.worker import Recipe
-from dopa.runner.keys import Stream, ticket
-from dopa.runner.profiler import Profiler
-from dopa.runner.program import Program, TrainState
-from dopa.runner.settings import RunnerSettings
+from dopa.runtime.keys import Stream, key_index
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.program import Program, TrainState
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Policy, Tree
 
 _PATIENCE_SECONDS = 0.2  # between looks at the clock and at Ctrl-C
@@ -47,16 +47,16 @@ class ActorTraining(abc.ABC):
         self._setting, self._settings = setting, setting.settings
         self._program = setting.program
         self._agent: Any = setting.program.agent
-        self._state = self._initial_state(ticket(self._settings.seed, Stream.INIT))
+        self._state = self._initial_state(key_index(self._settings.seed, Stream.INIT))
         self.totals = self._empty_totals()
         self.steps = self._updates = self._actors_started = 0
         self._losses = {"lost_actors": 0}
         self._ended: list[tuple[int, Episode]] = []
         self._published: Published | None = None
         self._inbox = Inbox()
-        self._idle: collections.deque[Member] = collections.deque()
-        self._busy: dict[Member, Any] = {}  # with each one's job
-        self._actors = Crew(
+        self._idle: collections.deque[ActorHandle] = collections.deque()
+        self._busy: dict[ActorHandle, Any] = {}  # with each one's job
+        self._actors = ActorPool(
             setting.cluster,
             self._inbox,
             "Actor",
@@ -73,11 +73,11 @@ class ActorTraining(abc.ABC):
         """A `Collector`'s class, with any further arguments."""
 
     @abc.abstractmethod
-    def _next_job(self, actor: Member) -> tuple[Any, ...] | None:
+    def _next_job(self, actor: ActorHandle) -> tuple[Any, ...] | None:
         """The arguments of that actor's `collect`, or None if it must wait."""
 
     @abc.abstractmethod
-    def _receive(self, actor: Member, job: Any, report: Report) -> None: ...
+    def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None: ...
 
     @abc.abstractmethod
     def _can_learn(self) -> bool: ...
@@ -135,15 +135,15 @@ class ActorTraining(abc.ABC):
     def close(self) -> None:
         self._actors.close()
 
-    def _initial_state(self, init_ticket: np.ndarray) -> TrainState:
-        return self._program.init(init_ticket, self._setting.start_from)
+    def _initial_state(self, init_key_index: np.ndarray) -> TrainState:
+        return self._program.init(init_key_index, self._setting.start_from)
 
     def _count(self, report: Report) -> None:
         self.steps += report.steps
         self._ended += [(self.steps, episode) for episode in report.episodes]
 
-    def _learning_ticket(self) -> np.ndarray:
-        return ticket(self._settings.seed, Stream.LEARN, self._updates)
+    def _learning_key_index(self) -> np.ndarray:
+        return key_index(self._settings.seed, Stream.LEARN, self._updates)
 
     def _publish(self, version: int, tree: Tree) -> Published:
         if self._published is None or self._published.version != version:
@@ -159,7 +159,7 @@ class ActorTraining(abc.ABC):
             self._busy[actor] = job
             self._actors.call(actor, "collect", *job, then=functools.partial(self._finish, actor))
 
-    def _finish(self, actor: Member, report: Report) -> None:
+    def _finish(self, actor: ActorHandle, report: Report) -> None:
         self._idle.append(actor)
         self._receive(actor, self._busy.pop(actor), report)
 
@@ -168,11 +168,11 @@ class ActorTraining(abc.ABC):
         role = self._actor_role(index)
         return functools.partial(role, self._setting.recipe, self._actors_started - 1)
 
-    def _lose_actor(self, actor: Member, label: str) -> None:
+    def _lose_actor(self, actor: ActorHandle, label: str) -> None:
         self._busy.pop(actor, None)
         self._note_loss("lost_actors", actor, label, self.lost_with_an_actor)
 
-    def _note_loss(self, metric: str, member: Member, label: str, what: str) -> None:
+    def _note_loss(self, metric: str, member: ActorHandle, label: str, what: str) -> None:
         self._losses[metric] += member.node is not None
         what = what if member.node else "no work"
         self._setting.notice(

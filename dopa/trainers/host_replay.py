@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from dopa.runner.compiler import Compiler
-from dopa.runner.program import Program, TrainState
-from dopa.runner.totals import Totals
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.totals import Totals
+from dopa.trainers.program import Program, TrainState
 from dopa.types import Array, LearnsFromReplay, Policy, Trajectory, Tree
 
 
@@ -30,23 +30,30 @@ class HostReplay:
         self._set_priorities = host.jit(agent.replay.set_priorities, donate_argnums=0)
         self._catch_up = device.jit(agent.catch_up, donate_argnums=0)
 
-    def init(self, ticket: Array, start_from: Policy | None) -> TrainState:
-        return with_replay(self._init_rest(ticket, start_from), self._init_replay(ticket, None))
+    def init(self, key_index: Array, start_from: Policy | None) -> TrainState:
+        return with_replay(
+            self._init_rest(key_index, start_from), self._init_replay(key_index, None)
+        )
 
     def learn(
-        self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
+        self,
+        state: TrainState,
+        totals: Totals,
+        trajectory: Trajectory,
+        key_index: Array,
+        step: Array,
     ) -> tuple[TrainState, Totals]:
         replay, before = state.agent.replay, step - trajectory.is_transition.sum()
         owed = range(*(int(self._agent.updates_due(steps)) for steps in (before, step)))
         state, totals, rewards = self._observe(
-            with_replay(state, None), totals, trajectory, ticket, step
+            with_replay(state, None), totals, trajectory, key_index, step
         )
         steps = trajectory.steps._replace(reward=rewards)
         replay = self._add(replay, jax.device_get(trajectory._replace(steps=steps, memory=None)))
         learning = state.agent
 
         def fetch(index: int) -> tuple[Any, Any]:
-            batch = self._draw(replay, ticket, np.int32(index))
+            batch = self._draw(replay, key_index, np.int32(index))
             return batch, self._device.put(batch)
 
         ahead = fetch(owed.start) if owed else None
@@ -54,7 +61,7 @@ class HostReplay:
             assert ahead is not None
             batch, sent = ahead
             learning, totals, priorities = self._train(
-                learning, totals, sent, ticket, np.int32(index), step
+                learning, totals, sent, key_index, np.int32(index), step
             )
             ahead = fetch(index + 1) if index + 1 in owed else None
             if replay.priorities is not None:
@@ -62,21 +69,28 @@ class HostReplay:
         return with_replay(state._replace(agent=self._catch_up(learning)), replay), totals
 
     def _trace_observe(
-        self, state: TrainState, totals: Totals, trajectory: Trajectory, ticket: Array, step: Array
+        self,
+        state: TrainState,
+        totals: Totals,
+        trajectory: Trajectory,
+        key_index: Array,
+        step: Array,
     ) -> tuple[TrainState, Totals, Array]:
-        rewards, transformed, reports = self._program.transform(state.rewards, trajectory, ticket)
+        rewards, transformed, reports = self._program.transform(
+            state.rewards, trajectory, key_index
+        )
         totals = self._program.count_reports(totals, reports, trajectory, step)
         trajectory = transformed
         agent_state = self._agent.observe(state.agent, trajectory)
         return TrainState(agent_state, rewards), totals, trajectory.steps.reward
 
-    def _trace_draw(self, replay: Tree, ticket: Array, index: Array) -> Tree:
-        return self._agent.draw(replay, self._program.keys(ticket)[0], index)
+    def _trace_draw(self, replay: Tree, key_index: Array, index: Array) -> Tree:
+        return self._agent.draw(replay, self._program.keys(key_index)[0], index)
 
     def _trace_train(
-        self, state: Tree, totals: Totals, batch: Tree, ticket: Array, index: Array, step: Array
+        self, state: Tree, totals: Totals, batch: Tree, key_index: Array, index: Array, step: Array
     ) -> tuple[Tree, Totals, Array]:
-        key = self._program.keys(ticket)[0]
+        key = self._program.keys(key_index)[0]
         learner, priorities, metrics = self._agent.train(state, batch, key, index)
         totals = self._program.totals.add_updates(totals, metrics, step)
         return state._replace(learner=learner), totals, priorities

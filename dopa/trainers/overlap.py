@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from dopa.checkpoint import trees
-from dopa.runner.program import TrainState
-from dopa.runner.training import Training
+from dopa.trainers.program import TrainState
+from dopa.trainers.stepped import Training
 
 
 class OverlappedTraining(Training):

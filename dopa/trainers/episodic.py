@@ -11,15 +11,15 @@ import numpy as np
 
 from dopa.envs.actions import checked_action
 from dopa.envs.batch import EnvBatch
-from dopa.envs.lane import Episode
+from dopa.envs.episode_runner import Episode
 from dopa.envs.seeds import seed_global_generators
 from dopa.errors import DopaError
-from dopa.runner.compiler import Compiler
-from dopa.runner.evaluation import Evaluation
 from dopa.runner.experiment import Experiment
-from dopa.runner.profiler import Profiler
-from dopa.runner.rewards import ClipRewards
-from dopa.runner.settings import RunnerSettings
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.evaluation import Evaluation
+from dopa.trainers.rewards import ClipRewards
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import Player
 
 _FOR_COMPILED_AGENTS = (

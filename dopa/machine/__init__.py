@@ -1,0 +1,1 @@
+"""What the machine has and what is installed on it, found without JAX."""

@@ -1,0 +1,1 @@
+"""What JAX needs: devices, compiling, keys, on-device totals, memory and profiling."""

@@ -1,0 +1,1 @@
+"""The ways of training an agent, behind the protocols in `protocols.py`."""

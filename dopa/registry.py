@@ -39,13 +39,10 @@ import dopa.imitation.gail
 import dopa.networks.bounded_encoders
 import dopa.networks.recurrent
 import dopa.runner.runner  # noqa: F401
-from dopa.checkpoint import policy_folder
-from dopa.compat import checkpoints, gin_translation
+from dopa.compat import gin_translation
 from dopa.config import macros, origins, parsing, sources, statements
 from dopa.config.scanning import Notice
-from dopa.distributed.loop import ActorLoop
 from dopa.errors import DopaError
-from dopa.runner.assembly import Assembly
 
 GinFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -85,5 +82,3 @@ def _register_optax() -> None:
 with gin.unlock_config():
     _register_optax()
 gin.add_config_file_search_path(str(sources.SHIPPED))
-policy_folder.OTHER_READERS.append(checkpoints.read_checkpoint)
-Assembly.actor_loop = ActorLoop

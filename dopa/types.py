@@ -118,11 +118,9 @@ class LearnsFromReplay(Protocol):
     Its state is a NamedTuple with `learner` and `replay`; the parts do not read the latter.
     """
 
-    replay: Any  # with `add` and `set_priorities`
-
-    @property
-    def learns_in_parts(self) -> bool:
-        """Whether `learn` does nothing but these."""
+    replay: Any  # with `add`, `set_priorities` and `has_priorities`
+    learns_in_parts: bool  # whether `learn` does nothing but these
+    draws_plain_batches: bool  # whether `draw` does nothing but `replay.sample`
 
     def updates_due(self, steps: Array) -> Array: ...
 
@@ -132,13 +130,24 @@ class LearnsFromReplay(Protocol):
     def draw(self, replay: Tree, key: Array, index: Array) -> Tree:
         """The batch for the run's update number `index`."""
 
-    def train(
-        self, state: Tree, batch: Tree, key: Array, index: Array
-    ) -> tuple[Tree, Array, Metrics]:
-        """Returns the next `learner`, the batch's new priorities, and metrics."""
+    def learn_from_batches(
+        self, state: Tree, batches: Tree, key: Array, first: Array
+    ) -> tuple[Tree, Array | None, Metrics]:
+        """Takes an update for each of the stacked batches, numbered from `first`.
 
-    def catch_up(self, state: Tree) -> Tree:
-        """Does what has fallen due since the last update."""
+        Returns the next `learner`, the batches' new priorities if there are any, and metrics.
+        """
+
+    def sync_due_targets(self, state: Tree) -> Tree:
+        """Makes the target syncs that have fallen due since the last update."""
+
+
+@runtime_checkable
+class HasEpsilon(Protocol):
+    """An agent that explores by taking a share of its actions at random."""
+
+    def fix_epsilon(self, epsilon: float) -> None:
+        """Makes that share a constant in training."""
 
 
 @runtime_checkable

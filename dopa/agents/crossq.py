@@ -80,6 +80,6 @@ class CrossQAgent(SACAgent):
         target = jax.lax.stop_gradient(batch.backup(q_t.min(0) + bonus_t))
         return 0.5 * ((target - q_tm1) ** 2).sum(0), [statistics for _, statistics in passes]
 
-    def follow(self, learner: Learner, passed_on: Tree) -> Learner:
+    def update_targets(self, learner: Learner, passed_on: Tree) -> Learner:
         critics = [old | new for old, new in zip(learner.params["critics"], passed_on, strict=True)]
         return learner._replace(params=learner.params | {"critics": critics})

@@ -47,6 +47,9 @@ class DQNAgent(ReplayAgent):
         normalize_observations: Standardises numeric fields by running statistics.
     """
 
+    fixed_epsilon: float | None = None  # in place of the schedule
+    draws_plain_batches = True  # but for Monte Carlo returns
+
     def __init__(
         self,
         spec: EnvSpec,
@@ -88,6 +91,7 @@ class DQNAgent(ReplayAgent):
         self.network_settings: dict[str, Any] = {"num_actions": spec.num_actions}
         self.optimizer = as_optimizer(optimizer, optax.adam(6.25e-5, eps=1.5e-4))
         self.monte_carlo_weight = monte_carlo_weight
+        self.draws_plain_batches = self.draws_plain_batches and not monte_carlo_weight
         self.monte_carlo_horizon = monte_carlo_horizon
         self.target_update_period = target_update_period
         self.epsilon_start = epsilon_start
@@ -125,12 +129,18 @@ class DQNAgent(ReplayAgent):
         since_warmup, period = steps - self.min_replay_history, self.epsilon_decay_period
         return decaying_epsilon(since_warmup, period, self.epsilon_train, self.epsilon_start)
 
+    def fix_epsilon(self, epsilon: float) -> None:
+        """Each of Ape-X's actors explores at a constant rate of its own."""
+        self.fixed_epsilon = self.epsilon_start = self.epsilon_train = epsilon
+
     def choose(
         self, policy: Policy, observations: Tree, action_mask: Array, key: Array, *, training: bool
     ) -> Array:
         network_key, choice_key = jax.random.split(key)
         q_values = self.q_values(policy.params, observations, network_key, training)
-        epsilon = self.epsilon(policy.steps) if training else self.epsilon_eval
+        epsilon = self.fixed_epsilon if training else self.epsilon_eval
+        if epsilon is None:
+            epsilon = self.epsilon(policy.steps)
         return epsilon_greedy(choice_key, q_values, action_mask, epsilon)
 
     def best_next_action(self, learner: Learner, batch: Batch, key: Array) -> Array:

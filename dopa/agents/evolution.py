@@ -1,6 +1,7 @@
 """Evolution strategies (Salimans et al., 2017): a gradient from the returns of noisy weights."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from dopa.agents.action_head import ActionHead
+from dopa.agents.inheritance import AgentBase
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, NonNegative, Positive, configurable
@@ -28,7 +30,7 @@ class State(NamedTuple):
 
 
 @configurable
-class ESAgent:
+class ESAgent(AgentBase):
     """Each of the Runner's environments holds one member, which plays one episode a generation.
 
     Members i and i + num_envs / 2 add and subtract the same noise. With `Runner.num_actors`, the
@@ -46,6 +48,9 @@ class ESAgent:
         initial_std: Of sampled Box actions, in units where the bounds are -1 and 1.
         rollout_length: Rows between looks at whether the generation is over.
     """
+
+    learns_in_parts = True  # `observe` and `next_generation`, which actors call for themselves
+    capabilities: ClassVar[Mapping[str, str]] = {"learns_in_parts": "learn"}
 
     def __init__(
         self,

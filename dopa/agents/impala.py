@@ -31,6 +31,8 @@ class ImpalaAgent(A2CAgent):
         c_max: The ceiling on those that carry an error back in time.
     """
 
+    corrects_policy_lag = True  # so actors may play with older weights
+
     def __init__(
         self, spec: EnvSpec, *, rho_max: Positive = 1.0, c_max: Positive = 1.0, **kwargs: Any
     ) -> None:
@@ -45,7 +47,7 @@ class ImpalaAgent(A2CAgent):
         return action, memory, Behavior(acted.log_prob, jnp.full(value.shape, policy.steps))
 
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
-        """Takes any number of lanes, so that several actors' rollouts can make one batch."""
+        """Takes any number of environments, so that several actors' rollouts can make one batch."""
         policy, is_step = state.policy, trajectory.is_transition
         params, optimizer_state, metrics = gradient_step(
             self.optimizer,

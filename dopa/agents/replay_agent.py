@@ -3,13 +3,14 @@
 import abc
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dopa.agents.inheritance import AgentBase
 from dopa.agents.inputs import Inputs
 from dopa.errors import DopaError
 from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
@@ -43,10 +44,17 @@ class State(NamedTuple):
     updates: Array
 
 
-class ReplayAgent(abc.ABC):
+class ReplayAgent(AgentBase, abc.ABC):
     """A subclass supplies `init_params`, `choose` and `update`, and sets `optimizer`."""
 
     optimizer: Any
+    learns_in_parts = True  # see `LearnsFromReplay`
+    draws_plain_batches = True  # so a replay in another process can draw them
+    capabilities: ClassVar[Mapping[str, str]] = {
+        "learns_in_parts": "learn",
+        "draws_plain_batches": "draw",
+    }
+    former_names: ClassVar[Mapping[str, str]] = {"sync_due_targets": "catch_up"}
 
     def __init__(
         self,
@@ -134,16 +142,25 @@ class ReplayAgent(abc.ABC):
             learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
             return learner, self.replay.set_priorities(current, batch, new).priorities, metrics
 
-        most = self._most_updates(trajectory.is_transition.size)
-        learner, priorities, metrics = _repeat(
-            jax.jit(update), first, state.updates, most, state.learner, replay.priorities
-        )
+        due = _Due(first, state.updates - first, self._most_updates(trajectory.is_transition.size))
+        learner, priorities, metrics = _run_updates(update, due, state.learner, replay.priorities)
         replay = replay._replace(priorities=priorities)
-        return self.catch_up(state._replace(learner=learner, replay=replay)), metrics
+        return self.sync_due_targets(state._replace(learner=learner, replay=replay)), metrics
 
-    @property
-    def learns_in_parts(self) -> bool:
-        return type(self).learn is ReplayAgent.learn
+    def learn_from_batches(
+        self, state: State, batches: Batch, key: Array, first: Array
+    ) -> tuple[Learner, Array | None, Metrics]:
+        def update(
+            index: Array, learner: Learner, priorities: Array | None
+        ) -> tuple[Learner, Array | None, Metrics]:
+            batch = jax.tree.map(lambda x: jnp.asarray(x)[index - first], batches)
+            learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
+            if priorities is not None:
+                priorities = priorities.at[index - first].set(new)
+            return learner, priorities, metrics
+
+        priorities = jnp.zeros_like(batches.weight) if self.replay.has_priorities else None
+        return _run_updates(update, _Due(first, len(batches.weight)), state.learner, priorities)
 
     def updates_due(self, steps: Array) -> Array:
         return self._since_warmup(steps) // self.update_period
@@ -165,7 +182,7 @@ class ReplayAgent(abc.ABC):
         batch = batch.map_observations(lambda x, _: self.inputs.normalize(state.normalizer, x))
         return self.update(learner, batch, _keys_of_update(key, index)[1])
 
-    def catch_up(self, state: State) -> State:
+    def sync_due_targets(self, state: State) -> State:
         learner = self.sync_target(state.learner, self._since_warmup(state.steps))
         return state._replace(learner=learner)
 
@@ -179,25 +196,25 @@ class ReplayAgent(abc.ABC):
         return (steps - self.min_replay_history).clip(0)  # a NumPy count stays on the host
 
     def _example_trajectory(self, policy: Policy, key: Array) -> Trajectory:
-        lanes, space = self.spec.num_envs, self.spec.observation_space
-        flags, numbers = jnp.zeros(lanes, bool), jnp.zeros(lanes, jnp.float32)
-        frames = map_space(lambda s: jnp.zeros((lanes, *s.shape), array_dtype(s)), space)
+        num_envs, space = self.spec.num_envs, self.spec.observation_space
+        flags, numbers = jnp.zeros(num_envs, bool), jnp.zeros(num_envs, jnp.float32)
+        frames = map_space(lambda s: jnp.zeros((num_envs, *s.shape), array_dtype(s)), space)
         masked = self.spec.has_action_mask
-        mask = jnp.ones((lanes, self.spec.num_actions), bool) if masked else None
+        mask = jnp.ones((num_envs, self.spec.num_actions), bool) if masked else None
         step, memory = (
             Step(frames, numbers, numbers, flags, flags, mask),
-            self.initial_memory(lanes),
+            self.initial_memory(num_envs),
         )
         action, _, extras = jax.eval_shape(
             lambda: self.act(policy, memory, step, key, training=True)
         )
 
-        def rows(tree: Tree, count: int) -> Tree:
+        def repeated(tree: Tree, count: int) -> Tree:
             return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), tree)
 
         length = self.rollout_length
         return Trajectory(
-            rows(step, length + 1), rows(action, length), rows(extras, length), memory
+            repeated(step, length + 1), repeated(action, length), repeated(extras, length), memory
         )
 
 
@@ -205,17 +222,22 @@ def _keys_of_update(key: Array, index: Array) -> Array:
     return jax.random.split(jax.random.fold_in(key, index))
 
 
-def _repeat(
-    update: Any, first: Array, end: Array, most: int, *carried: Tree
-) -> tuple[Tree, Tree, Metrics]:
-    """Runs updates `first` to `end - 1`, which are `most` at most, and averages their metrics."""
+class _Due(NamedTuple):
+    first: Array  # the update's number in the run
+    number: Array
+    most: int | None = None  # a bound on `number`, where that is not known when compiling
+
+
+def _run_updates(update: Any, due: _Due, *carried: Tree) -> tuple[Tree, Tree, Metrics]:
+    """The one loop over updates. It averages their metrics."""
+    (first, count, most), update = due, jax.jit(update)
 
     def body(index: Array, carry: Tree) -> Tree:
         learner, priorities, metrics = update(index, *carry[:2])
         return learner, priorities, jax.tree.map(jnp.add, carry[2], metrics)
 
     def kept_if_due(turn: Array, carry: Tree) -> Tree:
-        choose = functools.partial(jnp.where, first + turn < end)
+        choose = functools.partial(jnp.where, turn < count)
         return jax.tree.map(choose, body(first + turn, carry), carry)
 
     def all_turns(carry: Tree) -> Tree:
@@ -223,9 +245,13 @@ def _repeat(
         return body(first, carry) if most == 1 else jax.lax.fori_loop(0, most, kept_if_due, carry)
 
     start = *carried, {name: jnp.float32(0) for name in update.eval_shape(first, *carried)[2]}
-    learner, priorities, sums = by_platform(
-        cpu=lambda: jax.lax.fori_loop(first, end, body, start),
-        accelerator=lambda: jax.lax.cond(first < end, all_turns, lambda carry: carry, start),
-    )
-    means = {name: total / jnp.maximum(end - first, 1) for name, total in sums.items()}
-    return learner, priorities, means | {"updates": end - first}
+    if most is None:
+        end = jax.lax.fori_loop(0, count, lambda turn, carry: body(first + turn, carry), start)
+    else:
+        end = by_platform(
+            cpu=lambda: jax.lax.fori_loop(first, first + count, body, start),
+            accelerator=lambda: jax.lax.cond(count > 0, all_turns, lambda carry: carry, start),
+        )
+    learner, priorities, sums = end
+    means = {name: total / jnp.maximum(count, 1) for name, total in sums.items()}
+    return learner, priorities, means | {"updates": count}

@@ -1,7 +1,8 @@
 """Soft actor-critic with twin critics and a learned temperature (Haarnoja et al., 2018)."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,12 @@ class SACAgent(ReplayAgent):
         target_entropy: What the temperature steers towards. By default it is the action's size
             times `target_entropy_per_dimension`.
     """
+
+    former_names: ClassVar[Mapping[str, str]] = {
+        **ReplayAgent.former_names,
+        "q_value": "worth",
+        "update_targets": "follow",
+    }
 
     def __init__(
         self,
@@ -125,7 +132,7 @@ class SACAgent(ReplayAgent):
         is_warming_up = policy.steps < self.min_replay_history
         return jnp.where(is_warming_up, at_random, jnp.tanh(distribution.sample(sample_key)))
 
-    def worth(self, critics: Tree, observations: Tree, actions: Array) -> Array:
+    def q_value(self, critics: Tree, observations: Tree, actions: Array) -> Array:
         """What the actor maximises."""
         return self.action_values(critics, observations, actions).min(0)
 
@@ -138,13 +145,13 @@ class SACAgent(ReplayAgent):
     def critic_losses(
         self, critics: Tree, learner: Learner, batch: Batch, key: Array
     ) -> tuple[Array, Tree]:
-        """One loss for each transition, and anything that `follow` is to get."""
+        """One loss for each transition, and anything that `update_targets` is to get."""
         action_t, bonus_t = self.next_action(learner, batch, key)
-        q_t = self.worth(learner.target_params, batch.next_observation, action_t)
+        q_t = self.q_value(learner.target_params, batch.next_observation, action_t)
         q_tm1 = self.action_values(critics, batch.observation, batch.action)
         return 0.5 * ((batch.backup(q_t + bonus_t) - q_tm1) ** 2).sum(0), None
 
-    def follow(self, learner: Learner, passed_on: Tree) -> Learner:
+    def update_targets(self, learner: Learner, passed_on: Tree) -> Learner:
         """Moves what trails the critics, after their step."""
         target_params = optax.incremental_update(
             learner.params["critics"], learner.target_params, self.target_smoothing_coefficient
@@ -162,7 +169,7 @@ class SACAgent(ReplayAgent):
             action, log_prob = sample_squashed(
                 action_key, self.distribution(params, batch.observation)
             )
-            q = self.worth(learner.params["critics"], batch.observation, action)
+            q = self.q_value(learner.params["critics"], batch.observation, action)
             metrics = {
                 "critic_loss": (batch.weight * losses).mean(),
                 "actor_loss": (temperature * log_prob - q).mean(),
@@ -178,4 +185,4 @@ class SACAgent(ReplayAgent):
             self.optimizer, loss, learner.params, learner.optimizer_state
         )
         stepped = learner._replace(params=params, optimizer_state=optimizer_state)
-        return self.follow(stepped, passed_on), priorities_from(losses), metrics
+        return self.update_targets(stepped, passed_on), priorities_from(losses), metrics

@@ -44,7 +44,7 @@ class TQCAgent(SACAgent):
         shape = EXAMPLES, self.num_atoms
         return initialize(self.critic, key, observations, actions, output_shapes=shape)
 
-    def worth(self, critics: Tree, observations: Tree, actions: Array) -> Array:
+    def q_value(self, critics: Tree, observations: Tree, actions: Array) -> Array:
         return self.action_values(critics, observations, actions).mean((0, 2))
 
     def critic_losses(

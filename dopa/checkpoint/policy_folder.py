@@ -38,10 +38,6 @@ class StoredPolicy:
         return text.removeprefix("@").removeprefix("dopa.") if "@" in text else "the same agent"
 
 
-# Each reads another framework's checkpoints, and returns None for what is not of its kind.
-OTHER_READERS: list[Callable[[str], StoredPolicy | None]] = []
-
-
 def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeConfig) -> None:
     """A kill at any moment leaves the old policy or the new one."""
     weights = trees.to_numpy(policy)
@@ -74,8 +70,10 @@ def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeC
             path.unlink()
 
 
-def read_policy(path: str | os.PathLike[str]) -> StoredPolicy:
-    """Takes all that `dopa.load_policy` does."""
+def read_policy(
+    path: str | os.PathLike[str], read_other: Callable[[str], StoredPolicy | None] = lambda _: None
+) -> StoredPolicy:
+    """`read_other` is for what is no policy of dopa's. It returns None if it cannot read it."""
     name = os.fspath(path)
     if name.startswith(("http://", "https://")):
         with tempfile.TemporaryDirectory() as scratch:  # not cached: what is there may change
@@ -85,7 +83,14 @@ def read_policy(path: str | os.PathLike[str]) -> StoredPolicy:
     if local.suffix == ".zip" and local.is_file():
         return _read_archive(local, name)
     folder = _find_folder(local)
-    return _read_other(name) if folder is None else _read_checked(folder, folder)
+    if stored := _read_checked(folder, folder) if folder else read_other(name):
+        return stored
+    if not local.exists():
+        raise DopaError(f"{local} does not exist. Give a run's folder or its policy folder.")
+    raise DopaError(
+        f"{local} holds no policy.json or policy/policy.json, and no other checkpoint that dopa "
+        "reads. Give a run's folder, once it has written a checkpoint, or its policy folder."
+    )
 
 
 def _read_archive(path: Path, title: str) -> StoredPolicy:
@@ -123,19 +128,6 @@ def _find_folder(path: Path) -> Path | None:
     else:
         folders = [path, path / "policy"]
     return next((folder for folder in folders if (folder / "policy.json").is_file()), None)
-
-
-def _read_other(name: str) -> StoredPolicy:
-    for read in OTHER_READERS:
-        if stored := read(name):
-            return stored
-    path = Path(name).expanduser()
-    if not path.exists():
-        raise DopaError(f"{path} does not exist. Give a run's folder or its policy folder.")
-    raise DopaError(
-        f"{path} holds no policy.json or policy/policy.json, and no other checkpoint that dopa "
-        "reads. Give a run's folder, once it has written a checkpoint, or its policy folder."
-    )
 
 
 def _read(folder: Path, title: Path | str) -> StoredPolicy:

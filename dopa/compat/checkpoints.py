@@ -1,5 +1,6 @@
 """Dopamine's Atari checkpoints, of TensorFlow or JAX, as dopa policies."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dopa.checkpoint.policy_folder import StoredPolicy
+from dopa.checkpoint.policy_folder import StoredPolicy, read_policy
 from dopa.compat import layouts, published_checkpoints, tensor_bundle
 from dopa.compat.pickles import read_pickle
 from dopa.config.operative import OperativeConfig
@@ -20,6 +21,11 @@ _NUMBERED = re.compile(r"tf_ckpt-(\d+)\.index|ckpt\.(\d+)")
 _SENTINEL = "sentinel_checkpoint_complete."
 _PARTS = ".index", ".data-00000-of-00001", ".meta"
 _PICKLE_START = b"\x80"
+
+
+def read_any_policy(path: str | os.PathLike[str]) -> StoredPolicy:
+    """Takes all that `dopa.load_policy` does."""
+    return read_policy(path, read_checkpoint)
 
 
 def read_checkpoint(name: str) -> StoredPolicy | None:

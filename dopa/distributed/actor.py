@@ -9,20 +9,32 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dopa.envs.batch import EnvBatch
+from dopa.distributed.starts import Played, StartSlots
 from dopa.envs.episode_runner import Episode
-from dopa.envs.observations import stack
+from dopa.envs.seeds import seed_from
 from dopa.envs.worker import Recipe
-from dopa.runner.assembly import create_agent
 from dopa.runtime.compiler import Compiler, Threads, tune_process
-from dopa.runtime.keys import Stream, key_for, key_index
+from dopa.runtime.keys import Stream, key_index
 from dopa.runtime.totals import HUGE, huge_value_error
-from dopa.trainers.program import moving_envs
-from dopa.trainers.rewards import apply_transforms, create_transforms
+from dopa.trainers.acting import Acting
+from dopa.trainers.collector import RolloutCollector
+from dopa.trainers.creation import EnvironmentCreator, create_agent, example_timestep
+from dopa.trainers.jax_collector import JaxCollector, JaxRollouts
+from dopa.trainers.jax_environments import JaxEnvironments
+from dopa.trainers.protocols import Collector
+from dopa.trainers.rewards import RewardTransforms
 from dopa.trainers.settings import RunnerSettings
-from dopa.types import Array, HasPopulation, Policy, Step, Trajectory, Tree
+from dopa.types import Array, EnvSpec, Policy, Start, Trajectory, Tree
 
 _STDERR = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorSetup:
+    recipe: Recipe
+    action_centre: tuple[float, ...] | None
+    seed: int
+    serial: int = 0  # counts the actors that the seed has started, so none repeats another's play
 
 
 class Published(NamedTuple):
@@ -36,42 +48,60 @@ class Report(NamedTuple):
     steps: int
     episodes: list[Episode]
     content: Any
+    played: Played | None  # for the curriculum
 
 
-class Collector:
-    """`serial` counts the actors that the run has ever started, so none repeats another's play."""
+class Actor:
+    """A subclass writes `collect`, which plays and returns `report(...)`.
 
-    def __init__(self, recipe: Recipe, serial: int) -> None:
+    Args:
+        length: Of a rollout, where that is not the agent's own.
+    """
+
+    def __init__(self, setup: ActorSetup, length: int | None = None) -> None:
         tune_process()
-        cleanup = contextlib.ExitStack()
+        cleanup, self._setup = contextlib.ExitStack(), setup
         self.close = cleanup.close
-        create_environment = recipe.unpack(cleanup)
+        setup.recipe.unpack(cleanup)
         self.settings = settings = RunnerSettings()
-        self._envs = EnvBatch(
-            create_environment,
-            settings.num_envs,
-            settings.env_rules("train"),
-            offset=serial * settings.num_envs,
+        creator = EnvironmentCreator(settings, setup.recipe.bindings, cleanup, lambda notice: None)
+        rules = settings.env_rules("train", setup.seed, setup.serial * settings.num_envs)
+        envs = creator.create(rules)
+        if settings.curriculum and isinstance(envs, JaxEnvironments):
+            envs = creator.create_in_python(rules)
+        self.spec = dataclasses.replace(
+            envs.spec, create_environment=creator.create_one, action_centre=setup.action_centre
         )
-        cleanup.callback(self._envs.close)
-        spec = dataclasses.replace(
-            self._envs.spec,
-            create_environment=create_environment,
-            action_centre=recipe.action_centre,
-        )
-        self.agent = create_agent(settings.create_agent_fn, spec)
-        self._transforms = create_transforms(settings, spec)
+        self.agent = agent = self._create_agent(self.spec)
+        self._transforms = RewardTransforms(settings, self.spec)
         self.compiler = Compiler(jax.devices()[:1], settings.compute_dtype)
-        self._act = self.jit(self._trace_act)
-        self._memory = self.compiler.put(self.agent.initial_memory(settings.num_envs))
-        self._row, self._row_number = self._envs.timesteps(), serial << 32
-        self._normalizes = bool(jax.tree.leaves(self.agent.inputs.initial_normalizer()))
-        self._has_population = isinstance(self.agent, HasPopulation)
+        state, length = (
+            jax.eval_shape(agent.init, jax.random.key(0)),
+            length or agent.rollout_length,
+        )
+        acting = Acting(
+            agent, self.compiler, self.spec, state, example_timestep(envs), length, Threads.NEVER
+        )
+        self._collector: Collector
+        self._slots: StartSlots | None = None
+        if isinstance(envs, JaxEnvironments):
+            seed = seed_from(setup.seed, setup.serial)
+            self._collector = JaxCollector(JaxRollouts(acting, envs), seed)
+        else:
+            self._collector = RolloutCollector(acting, envs, setup.seed, setup.serial << 32)
+            if settings.curriculum:
+                self._slots = StartSlots(envs)
+                self._collector.on_episodes = self._slots.move_on
+        self._normalizes = bool(jax.tree.leaves(agent.inputs.initial_normalizer()))
         self._episodes: list[Episode] = []
         self._fetched: tuple[int, Tree] | None = None
 
     def jit(self, function: Any) -> Any:
         return self.compiler.jit(function, Threads.NEVER)  # the node's other cores have actors too
+
+    def set_starts(self, starts: dict[int, Start]) -> None:
+        assert self._slots
+        self._slots.fill(starts)
 
     def fetch(self, published: Published) -> Tree:
         import ray
@@ -80,48 +110,35 @@ class Collector:
             self._fetched = published.version, self.compiler.put(ray.get(published.reference))
         return self._fetched[1]
 
-    def play(self, policy: Policy, length: int) -> Trajectory:
-        rows, actions, extras, first_memory = [self._row], [], [], self._memory
-        watched_since = -np.inf
+    def play(self, policy: Policy) -> Trajectory:
+        collector, watched_since = self._collector, -np.inf
+        collector.policy = jax.tree.leaves(policy)
         try:
-            for index in range(length):
-                row_key_index = key_index(self.settings.seed, Stream.ACT, self._row_number + index)
-                action, self._memory, extra = self._act(
-                    policy, self._memory, rows[-1], row_key_index
-                )
-                actions.append(np.array(action))
-                extras.append(extra)
+            while not collector.is_full:
+                collector.act()
                 if (now := time.monotonic()) > watched_since + 1:
                     watched_since, limit = now, self.settings.worker_timeout_seconds + 1
                     faulthandler.dump_traceback_later(limit, file=_STDERR, exit=True)
-                moving = None
-                if self._has_population:
-                    moving = moving_envs(rows[-1].is_last, index).nonzero()[0].tolist()
-                self._episodes += self._envs.advance(actions[-1], moving).values()
-                rows.append(self._envs.timesteps())
+                self._episodes += [episode for _, episode in collector.step()]
         finally:
             faulthandler.cancel_dump_traceback_later()
-        self._row, self._row_number = rows[-1], self._row_number + length
-        extras = jax.tree.map(lambda *column: np.stack(column), *extras)
-        steps = stack(rows)
-        if self._normalizes and any(
-            abs(x).max() > HUGE for x in jax.tree.leaves(steps.observation)
-        ):
-            raise huge_value_error(f"By an actor's step {self._envs.steps}")
-        return Trajectory(steps, np.array(actions), extras, first_memory)
+        rollout = collector.take_rollout()
+        observations = jax.tree.leaves(rollout.steps.observation) if self._normalizes else []
+        if any(abs(x).max() > HUGE for x in observations):
+            raise huge_value_error(f"By an actor's step {collector.steps}")
+        return rollout._replace(extras=jax.tree.map(np.array, rollout.extras))
 
     def learning_key_index(self) -> Array:
-        return key_index(self.settings.seed, Stream.LEARN, self._row_number)
+        count = (self._setup.serial << 32) + self._collector.rollouts
+        return key_index(self._setup.seed, Stream.LEARN, count)
 
-    def transform(self, trajectory: Trajectory, key: Array) -> Trajectory:
+    def transform(self, rollout: Trajectory, key_index: Array) -> Trajectory:
         """Passes the rewards through the run's transforms, which have no state."""
-        keys = jax.random.split(key, len(self._transforms))
-        states = tuple(each.init(own) for each, own in zip(self._transforms, keys, strict=True))
-        return apply_transforms(self._transforms, states, trajectory, keys)[1]
+        return self._transforms.apply(self._transforms.init(key_index), rollout, key_index)[1]
 
     def report(self, steps: Array, content: Any) -> Report:
         episodes, self._episodes = self._episodes, []
-        return Report(int(steps), episodes, content)
+        return Report(int(steps), episodes, content, self._slots and self._slots.take_played())
 
-    def _trace_act(self, policy: Policy, memory: Tree, step: Step, key_index: Array) -> Any:
-        return self.agent.act(policy, memory, step, key_for(key_index), training=True)
+    def _create_agent(self, spec: EnvSpec) -> Any:
+        return create_agent(self.settings.create_agent_fn, spec)

@@ -1,33 +1,33 @@
-"""Ape-X (Horgan et al., 2018): many actors fill a prioritised replay, and one learner draws."""
+"""Ape-X (Horgan et al., 2018): many actors fill one replay, and one learner draws."""
 
 import copy
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.agents.dqn import DQNAgent
 from dopa.agents.replay_agent import State
 from dopa.config.parameters import Count, Fraction, NonNegative, configurable
-from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.actor import Actor, ActorSetup, Published, Report
 from dopa.distributed.pool import ActorHandle
 from dopa.distributed.shard import RolloutSegment
 from dopa.distributed.sharded_replay import ShardedReplay
-from dopa.distributed.trainer import ActorTraining, Setting
-from dopa.envs.worker import Recipe
+from dopa.distributed.trainer import ActorTrainer
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch, StoredTimestep, to_stored
+from dopa.replay.buffer import Batch, ReplayBuffer, StoredTimestep, to_stored
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
 from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.runtime.totals import Totals
 from dopa.trainers.host_replay import init_without_replay, with_replay
 from dopa.trainers.program import TrainState
-from dopa.types import Array, Policy, Trajectory, Tree
+from dopa.trainers.protocols import Progress
+from dopa.types import Array, EnvSpec, HasEpsilon, LearnsFromReplay, Policy, Trajectory, Tree
 
 _PRIORITY_BATCH = 64  # transitions that an actor's network sees at once
 
@@ -35,11 +35,11 @@ _PRIORITY_BATCH = 64  # transitions that an actor's network sees at once
 @configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ApeX:
-    """Applies to `DQNAgent` and its relatives with `Runner.num_actors`.
+    """Applies to agents with replay and `Runner.num_actors`.
 
     Attributes:
-        epsilon: Actor i of N explores with epsilon ** (1 + alpha * i / (N - 1)).
-        rollout_length: Rows that an actor plays before it sends them and looks for new weights.
+        epsilon: In DQN's family, actor i of N explores with epsilon ** (1 + alpha * i / (N - 1)).
+        rollout_length: Timesteps that an actor plays before it sends them and looks for new weights.
         num_shards: Processes that share the replay.
         updates_per_fetch: Batches that a shard sends together. Small ones are not worth a message.
         prefetch: Fetches that the learner asks for ahead.
@@ -57,18 +57,14 @@ class ApeX:
     def epsilon_of(self, index: int, num_actors: int) -> float:
         return self.epsilon ** (1 + self.alpha * index / max(num_actors - 1, 1))
 
-    def check(self, agent: DQNAgent, num_actors: int) -> None:
-        name = type(agent).__name__
-        if not isinstance(agent.replay, PrioritizedReplayBuffer):
-            raise DopaError("Ape-X needs priorities. Bind DQNAgent.replay_scheme = 'prioritized'.")
-        if agent.monte_carlo_weight:
-            raise DopaError(
-                "Ape-X's replay holds no whole episodes. Leave DQNAgent.monte_carlo_weight unbound."
-            )
-        if not agent.learns_in_parts or type(agent).draw is not DQNAgent.draw:
-            raise DopaError(
-                f"Ape-X would pass over {name}'s own `learn` or `draw`. Move that work into "
-                "`update`, or leave Runner.num_actors unbound."
+    def check(
+        self, agent: LearnsFromReplay, num_actors: int, notice: Callable[[str], None]
+    ) -> None:
+        if isinstance(agent, HasEpsilon):
+            epsilons = sorted({self.epsilon_of(each, num_actors) for each in (0, num_actors - 1)})
+            notice(
+                f"Ape-X's actors explore with epsilon {' to '.join(f'{x:.2g}' for x in epsilons)}, "
+                "in place of the agent's own schedule."
             )
         if self.num_shards > num_actors:
             raise DopaError(
@@ -77,11 +73,10 @@ class ApeX:
             )
 
 
-class ApeXActor(Collector):
-    def __init__(self, replay: SegmentReplay, epsilon: float, recipe: Recipe, serial: int) -> None:
-        super().__init__(recipe, serial)
-        self.agent.epsilon = lambda steps: epsilon
-        self._replay, self._stream = replay, (serial, 0)
+class ApeXActor(Actor):
+    def __init__(self, replay: SegmentReplay, epsilon: float, setup: ActorSetup) -> None:
+        self._replay, self._epsilon, self._stream = replay, epsilon, (setup.serial, 0)
+        super().__init__(setup, replay.length)
         self._ending: StoredTimestep | None = None
         self._digest, self._priorities = self.jit(self._trace_digest), self.jit(self.priorities)
 
@@ -89,20 +84,22 @@ class ApeXActor(Collector):
         import ray
 
         policy = self.fetch(weights)
-        trajectory = self.play(policy, self._replay.length)
-        rows, statistics = jax.device_get(self._digest(trajectory, self.learning_key_index()))
-        segment = self._replay.join(self._ending, rows)
-        priorities = np.array(self._priorities(policy, segment, self.learning_key_index()))
-        parcel = RolloutSegment(self._stream, ray.put((rows, priorities)))
-        self._ending, self._stream = segment, (self._stream[0], self._stream[1] + 1)
-        return self.report(trajectory.is_transition.sum(), (parcel, statistics))
+        rollout, key = self.play(policy), self.learning_key_index()
+        timesteps, statistics = jax.device_get(self._digest(rollout, key))
+        priorities = np.ones(timesteps.is_last.shape, np.float32)
+        if self.agent.replay.has_priorities:
+            self._ending = self._replay.join(self._ending, timesteps)
+            priorities = np.array(self._priorities(policy, self._ending, key))
+        segment = RolloutSegment(self._stream, ray.put((timesteps, priorities)))
+        self._stream = self._stream[0], self._stream[1] + 1
+        return self.report(rollout.is_transition.sum(), (segment, statistics))
 
     def priorities(self, policy: Policy, segment: StoredTimestep, key_index: Array) -> Array:
         """What an update would give, with these weights as its target too.
 
         The compiler drops the rest of the state, and the gradient.
         """
-        key, count = key_for(key_index), self._replay.length * self.settings.num_envs
+        key, count = key_for(key_index), self._replay.length * self.spec.num_envs
         state, batches = self.agent.init(key, policy), math.ceil(count / _PRIORITY_BATCH)
         numbers = jnp.resize(jnp.arange(count), (batches, math.ceil(count / batches)))
 
@@ -112,34 +109,38 @@ class ApeXActor(Collector):
 
         return jax.lax.map(of_batch, numbers).ravel()[:count].reshape(self._replay.length, -1)
 
-    def _trace_digest(
-        self, trajectory: Trajectory, key_index: Array
-    ) -> tuple[StoredTimestep, Tree]:
-        rows, inputs = to_stored(self.transform(trajectory, key_for(key_index))), self.agent.inputs
-        statistics = inputs.update_normalizer(inputs.initial_normalizer(), trajectory)
-        return jax.tree.map(lambda x: x[:-1], rows), statistics  # the next rollout has the last
+    def _create_agent(self, spec: EnvSpec) -> Any:
+        agent = super()._create_agent(spec)
+        if isinstance(agent, HasEpsilon):
+            agent.fix_epsilon(self._epsilon)
+        return agent
+
+    def _trace_digest(self, rollout: Trajectory, key_index: Array) -> tuple[StoredTimestep, Tree]:
+        stored, inputs = to_stored(self.transform(rollout, key_index)), self.agent.inputs
+        statistics = inputs.update_normalizer(inputs.initial_normalizer(), rollout)
+        return jax.tree.map(lambda x: x[:-1], stored), statistics  # the next rollout has the last
 
 
-class ApeXTraining(ActorTraining):
+class ApeXTrainer(ActorTrainer):
     """The learner waits for steps that make updates due, and actors wait while too many are."""
 
-    def __init__(self, setting: Setting, apex: ApeX) -> None:
-        super().__init__(setting)
+    def __init__(self, apex: ApeX, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._apex, num_actors, compiler = apex, self._settings.num_actors, self._program.compiler
         replay, self._importance_schedule = _without_schedule(self._agent.replay)
         self._segments = SegmentReplay(replay, apex.rollout_length, apex.num_shards)
-        rows = jax.eval_shape(to_stored, self._program.trajectory_shapes)
+        stored = jax.eval_shape(to_stored, self._program.acting.trajectory_shapes)
         self._replay = ShardedReplay(
-            setting.cluster,
+            self._cluster,
             self._inbox,
             self._segments,
-            jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), rows),
+            jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), stored),
             num_shards=apex.num_shards,
             updates_per_fetch=apex.updates_per_fetch,
             on_loss=self._lose_shard,
         )
         self._losses["lost_shards"] = 0
-        one_round = num_actors * self._segments.length * self._settings.num_envs
+        one_round = num_actors * self._segments.length * self._program.spec.num_envs
         self._most_owed = one_round // self._agent.update_period + apex.updates_per_fetch
         self._fetches = 0
         self._unsent: tuple[Any, ...] | None = None
@@ -150,20 +151,20 @@ class ApeXTraining(ActorTraining):
     def state(self) -> TrainState:
         return with_replay(self._state, self._replay.get_state())
 
-    def get_progress(self) -> dict[str, Any]:
+    def get_progress(self) -> Progress:
         return super().get_progress() | {"fetches": self._fetches}
 
-    def restore(self, state: TrainState, progress: dict[str, Any], _: bool) -> int:
+    def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         self._replay.set_state(state.agent.replay)
         self._fetches = progress["fetches"]
-        return super().restore(with_replay(state, None), progress, _)
+        return super().restore(with_replay(state, None), progress, restore_environments)
 
     def close(self) -> None:
         super().close()
         self._replay.close()
 
     def _initial_state(self, init_key_index: np.ndarray) -> TrainState:
-        return init_without_replay(self._program)(init_key_index, self._setting.start_from)
+        return init_without_replay(self._program)(init_key_index, self._setup.start_from)
 
     def _actor_role(self, index: int) -> Any:
         epsilon = self._apex.epsilon_of(index, self._settings.num_actors)
@@ -182,13 +183,13 @@ class ApeXTraining(ActorTraining):
         super()._hand_out_jobs()
         may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
         while may_draw and self._replay.fetches < self._apex.prefetch:
-            self._replay.fetch(key_index(self._settings.seed, Stream.DRAW, self._fetches))
+            self._replay.fetch(key_index(self._seed, Stream.DRAW, self._fetches))
             self._fetches += 1
 
     def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
-        (parcel, statistics), state = report.content, self._state.agent
+        (segment, statistics), state = report.content, self._state.agent
         self._count(report)
-        self._replay.add(actor.index, parcel)
+        self._replay.add(actor.index, segment)
         state = state._replace(
             normalizer=self._merge(state.normalizer, statistics), steps=np.int32(self.steps)
         )
@@ -206,36 +207,32 @@ class ApeXTraining(ActorTraining):
         self._updates += self._apex.updates_per_fetch
         if self._unsent:  # one late, so that an accelerator has work while they are read
             self._replay.set_priorities(*self._unsent)
-        self._unsent = shard, drawn, priorities
+        self._unsent = None if priorities is None else (shard, drawn, priorities)
 
     def _lose_shard(self, shard: ActorHandle, label: str) -> None:
         self._note_loss("lost_shards", shard, label, f"its 1/{self._apex.num_shards} of the replay")
 
     def _trace_train(
         self, state: State, totals: Totals, batches: Batch, key_index: Array
-    ) -> tuple[State, Totals, Array]:
-        def update(carry: tuple[State, Totals], batch: Batch) -> tuple[Any, Array]:
-            state, totals = carry
-            if schedule := self._importance_schedule:
-                batch = batch._replace(weight=batch.weight ** schedule(state.updates))
-            learner, priorities, metrics = self._agent.train(
-                state, batch, key_for(key_index), state.updates
-            )
-            totals = self._program.totals.add_updates(totals, metrics, state.steps)
-            return (state._replace(learner=learner, updates=state.updates + 1), totals), priorities
-
-        (state, totals), priorities = jax.lax.scan(update, (state, totals), batches)
-        return state, totals, priorities
+    ) -> tuple[State, Totals, Array | None]:
+        first, count = state.updates, self._apex.updates_per_fetch
+        if self._importance_schedule:
+            exponents = jax.vmap(self._importance_schedule)(first + jnp.arange(count))
+            batches = batches._replace(weight=batches.weight ** exponents[:, None])
+        learner, priorities, metrics = self._agent.learn_from_batches(
+            state, batches, key_for(key_index), first
+        )
+        totals = self._program.totals.add_updates(totals, metrics, state.steps)
+        return state._replace(learner=learner, updates=first + count), totals, priorities
 
 
-def _without_schedule(replay: PrioritizedReplayBuffer) -> tuple[PrioritizedReplayBuffer, Any]:
+def _without_schedule(replay: ReplayBuffer) -> tuple[ReplayBuffer, Any]:
     """The replay for the shards, and any schedule of the importance exponent that it had.
 
     Only the learner counts the updates, so the shards weigh with exponent 1 and it does the rest.
     """
-    schedule = replay.importance_exponent
-    if not callable(schedule):
+    if not (isinstance(replay, PrioritizedReplayBuffer) and callable(replay.importance_exponent)):
         return replay, None
-    replay = copy.copy(replay)
+    schedule, replay = replay.importance_exponent, copy.copy(replay)
     replay.importance_exponent = 1.0
     return replay, schedule

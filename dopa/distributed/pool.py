@@ -76,6 +76,11 @@ class ActorPool:
         if self._is_current(member):
             self._await(member, member.handle.call.remote(method, *arguments), then, is_work=True)
 
+    def send(self, member: ActorHandle, method: str, *arguments: Any) -> None:
+        """For a call that has no answer, and is no work."""
+        answer = member.handle.call.remote(method, *arguments)
+        self._await(member, answer, lambda _: None, is_work=False)
+
     def ask(self, member: ActorHandle, method: str, *arguments: Any) -> Any:
         """Waits for the answer. It is no work, so retrying a call that kills comes to an end."""
         future = member.handle.call.remote(method, *arguments).future()

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.agents.evolution import ESAgent, State
-from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.actor import Actor, ActorSetup, Published, Report
 from dopa.distributed.pool import ActorHandle
-from dopa.distributed.trainer import ActorTraining, Setting
-from dopa.envs.worker import Recipe
+from dopa.distributed.trainer import ActorTrainer
 from dopa.runtime.keys import key_for
 from dopa.runtime.totals import Totals
 from dopa.types import Array, Policy, Trajectory, Tree
@@ -37,9 +36,9 @@ def take_step(agent: ESAgent, state: State, outcome: Outcome) -> State:
     return agent.next_generation(state, outcome.returns, key_for(outcome.seed))
 
 
-class PopulationActor(Collector):
-    def __init__(self, recipe: Recipe, serial: int) -> None:
-        super().__init__(recipe, serial)
+class PopulationActor(Actor):
+    def __init__(self, setup: ActorSetup) -> None:
+        super().__init__(setup)
         self._take_step = self.jit(functools.partial(take_step, self.agent))
         self._members = self.jit(self.agent.population_policy)
         self._observe = self.jit(self._trace_observe)
@@ -51,26 +50,26 @@ class PopulationActor(Collector):
         elif news:
             self._state = self._take_step(self._state, news)
         members, agent = self._members(self._state, np.int32(group)), self.agent
-        returns, statistics = jnp.zeros(self.settings.num_envs), agent.inputs.initial_normalizer()
+        returns, statistics = jnp.zeros(self.spec.num_envs), agent.inputs.initial_normalizer()
         tally = State(Policy(None, None, np.int32(0)), None, None, returns, statistics)
         while True:
-            trajectory = self.play(members, agent.rollout_length)
+            trajectory = self.play(members)
             tally = self._observe(tally, trajectory, self.learning_key_index())
             if trajectory.steps.is_last[-1].all():
                 content = jax.device_get((tally.returns, tally.next_normalizer))
                 return self.report(tally.policy.steps, content)
 
     def _trace_observe(self, tally: State, trajectory: Trajectory, key_index: Array) -> State:
-        return self.agent.observe(tally, self.transform(trajectory, key_for(key_index)))
+        return self.agent.observe(tally, self.transform(trajectory, key_index))
 
 
-class PopulationTraining(ActorTraining):
+class PopulationTrainer(ActorTrainer):
     """A generation has a group for each actor. Any actor can play any group."""
 
     lost_with_an_actor = "the episodes that it was playing, which are played again"
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._reports: dict[int, Report] = {}  # by group
         self._unplayed = list(range(self._settings.num_actors))
         self._generation_of: dict[ActorHandle, int] = {}

@@ -10,9 +10,9 @@ import numpy as np
 
 from dopa.agents.inputs import Inputs
 from dopa.config.parameters import Count, configurable
-from dopa.distributed.actor import Collector, Published, Report
+from dopa.distributed.actor import Actor, Published, Report
 from dopa.distributed.pool import ActorHandle
-from dopa.distributed.trainer import ActorTraining, Setting
+from dopa.distributed.trainer import ActorTrainer
 from dopa.types import Step, Trajectory, Tree
 
 
@@ -31,12 +31,12 @@ class RolloutQueue:
     publish_period: Count = 1
 
 
-class QueueActor(Collector):
+class QueueActor(Actor):
     _has_sent = False
 
     def collect(self, weights: Published) -> Report:
-        """Leaves out what the learner has already: the first row, and the frames before it."""
-        trajectory = self.play(self.fetch(weights), self.agent.rollout_length)
+        """Leaves out what the learner has already: the first timestep and the frames before it."""
+        trajectory = self.play(self.fetch(weights))
         steps = trajectory.is_transition.sum()
         if self._has_sent:
             trajectory = trajectory._replace(
@@ -52,7 +52,7 @@ class RolloutJoiner:
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._ending: tuple[Step, Tree] | None = None  # the last row, and the frames before it
+        self._ending: tuple[Step, Tree] | None = None  # the last timestep, and the frames before it
 
     def complete(self, sent: Trajectory) -> Trajectory:
         steps, frames = sent.steps, sent.memory.frames
@@ -61,8 +61,8 @@ class RolloutJoiner:
             steps = jax.tree.map(lambda *parts: np.concatenate(parts), first, steps)
         whole = sent._replace(steps=steps, memory=sent.memory._replace(frames=frames))
         if frames is not None:
-            rows = jax.tree.map(lambda x: x[:-1][-self._inputs.stack_size :], steps)
-            frames = jax.tree.map(functools.partial(_push, rows.is_first), frames, rows.observation)
+            last = jax.tree.map(lambda x: x[:-1][-self._inputs.stack_size :], steps)
+            frames = jax.tree.map(functools.partial(_push, last.is_first), frames, last.observation)
         self._ending = jax.tree.map(lambda x: x[-1:].copy(), steps), frames
         return whole
 
@@ -71,14 +71,14 @@ def _push(is_first: np.ndarray, stack: np.ndarray, frames: np.ndarray) -> np.nda
     """What `Inputs.stack` makes of these frames, in NumPy: the learner's device has other work."""
     kept = np.moveaxis(stack, -1, 0)[len(frames) :]
     stack = np.stack([*kept, *frames], -1)
-    for row, lane in np.argwhere(is_first):
-        stack[lane, ..., : len(kept) + row] = 0
+    for time, index in np.argwhere(is_first):
+        stack[index, ..., : len(kept) + time] = 0
     return stack
 
 
-class QueueTraining(ActorTraining):
-    def __init__(self, setting: Setting, queue: RolloutQueue) -> None:
-        super().__init__(setting)
+class QueueTrainer(ActorTrainer):
+    def __init__(self, queue: RolloutQueue, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._batch_size, self._publish_period = queue.rollouts_per_update, queue.publish_period
         self._queue: collections.deque[Report] = collections.deque()
         self._joiners: dict[ActorHandle, RolloutJoiner] = {}
@@ -103,9 +103,9 @@ class QueueTraining(ActorTraining):
         for report in reports:
             self._count(report)
         rollouts = [report.content for report in reports]
-        rows = jax.tree.map(lambda *x: np.concatenate(x, 1), *(each[:3] for each in rollouts))
+        parts = jax.tree.map(lambda *x: np.concatenate(x, 1), *(each[:3] for each in rollouts))
         memory = jax.tree.map(lambda *x: np.concatenate(x), *(each.memory for each in rollouts))
-        batch = Trajectory._make([*rows, memory])
+        batch = Trajectory._make([*parts, memory])
         self._state, self.totals = self._program.learn(
             self._state, self.totals, batch, self._learning_key_index(), np.int32(self.steps)
         )

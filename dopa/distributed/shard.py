@@ -11,15 +11,15 @@ from dopa.replay.buffer import Batch, ReplayState, StoredTimestep
 from dopa.replay.segments import SegmentReplay
 from dopa.runtime.compiler import Compiler, Threads, tune_process
 from dopa.runtime.keys import key_for
-from dopa.runtime.memory import check_state_fits
+from dopa.trainers.placement import check_state_fits
 from dopa.types import Array, Tree
 
 
 class RolloutSegment(NamedTuple):
-    """An actor's rollout. Its rows go from that node's object store straight to the shard's."""
+    """An actor's rollout. It goes from that node's object store straight to the shard's."""
 
     stream: tuple[int, int]  # the actor's serial number, and the rollout's
-    reference: Any  # to the rows and their priorities
+    reference: Any  # to the timesteps and their priorities
 
 
 class Drawn(NamedTuple):
@@ -43,19 +43,19 @@ class Shard:
         self._draw = compiler.jit(self._trace_draw, Threads.NEVER)
         self._total = compiler.jit(sum_tree.total, Threads.NEVER)
 
-    def add(self, actor: int, parcel: RolloutSegment) -> float | None:
-        """Returns the total priority, or None if the parcel was lost with its actor."""
+    def add(self, actor: int, rollout: RolloutSegment) -> float | None:
+        """Returns the total priority, or None if the rollout was lost with its actor."""
         import ray
 
         try:
-            rows, priorities = ray.get(parcel.reference)
+            timesteps, priorities = ray.get(rollout.reference)
         except ray.exceptions.RayError:
             return None
-        serial, number = parcel.stream
+        serial, number = rollout.stream
         last, earlier = self._endings.get(actor, (None, None))
         follows = last == (serial, number - 1)
-        segment = self._replay.join(earlier if follows else None, rows)
-        self._endings[actor] = parcel.stream, self._replay.ending(segment)
+        segment = self._replay.join(earlier if follows else None, timesteps)
+        self._endings[actor] = rollout.stream, self._replay.ending(segment)
         self._state = self._add(self._state, segment, priorities, number > 0 and not follows)
         return self.total()
 
@@ -87,5 +87,5 @@ class Shard:
 
     def _trace_draw(self, state: ReplayState, key_index: Array) -> Drawn:
         keys = jax.random.split(key_for(key_index), self._updates)
-        batches = jax.vmap(lambda key: self._replay.replay.sample(state, key))(keys)
+        batches = jax.vmap(lambda key: self._replay.sample(state, key))(keys)
         return Drawn(batches, state.ring.cursor)

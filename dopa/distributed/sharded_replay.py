@@ -23,7 +23,7 @@ class _Ledger:
     """What the learner knows of one shard."""
 
     first_cursor: int = 0
-    successors_cursor: int = 0  # a whole turn past any checkpoint's, so the next rewrites all rows
+    successors_cursor: int = 0  # a whole turn past any checkpoint's, so the next rewrites it all
     total_priority: float = 0.0
     adding: int = 0  # calls not yet answered, as is the next
     drawing: int = 0
@@ -86,7 +86,7 @@ class ShardedReplay:
     def fetches(self) -> int:
         return len(self.ready) + sum(ledger.drawing for ledger in self._ledgers)
 
-    def add(self, actor: int, parcel: RolloutSegment) -> None:
+    def add(self, actor: int, segment: RolloutSegment) -> None:
         """An actor keeps to one shard, which remembers the end of its last rollout."""
         shard = self._shards.members[actor % len(self._ledgers)]
         ledger = self._ledgers[shard.index]
@@ -96,7 +96,7 @@ class ShardedReplay:
             ledger.total_priority = total or ledger.total_priority
 
         ledger.adding += 1
-        self._shards.call(shard, "add", actor, parcel, then=added)
+        self._shards.call(shard, "add", actor, segment, then=added)
 
     def fetch(self, key_index: np.ndarray) -> None:
         totals = np.array([ledger.total_priority for ledger in self._ledgers])

@@ -1,4 +1,4 @@
-"""What all learners with actors do. It has what an `Experiment` uses of `Training`."""
+"""What all learners with actors do."""
 
 import abc
 import collections
@@ -10,67 +10,65 @@ from typing import Any
 import jax
 import numpy as np
 
-from dopa.distributed.actor import Published, Report
+from dopa.distributed.actor import ActorSetup, Published, Report
 from dopa.distributed.cluster import Cluster
 from dopa.distributed.pool import ActorHandle, ActorPool, Inbox
-from dopa.envs.episode_runner import Episode
-from dopa.envs.worker import Recipe
+from dopa.distributed.starts import count_slots
 from dopa.runtime.keys import Stream, key_index
-from dopa.runtime.profiler import Profiler
-from dopa.trainers.program import Program, TrainState
-from dopa.trainers.settings import RunnerSettings
-from dopa.types import Policy, Tree
+from dopa.trainers.curriculum import CurriculumState
+from dopa.trainers.program import TrainerSetup, TrainState
+from dopa.trainers.protocols import Ended, Progress
+from dopa.types import Policy, Start, Tree
 
 _PATIENCE_SECONDS = 0.2  # between looks at the clock and at Ctrl-C
+_SHARED_PATIENCE_SECONDS = 0.002  # where another seed may have work
 
 
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """The circumstances that a learner works in."""
+class ActorTrainer(abc.ABC):
+    """A `Trainer`. One thread hands out all the work, so what it does not ask for cannot pile up."""
 
-    settings: RunnerSettings
-    program: Program
-    recipe: Recipe
-    cluster: Cluster
-    notice: Callable[[str], None]
-    profiler: Profiler
-    start_from: Policy | None
-
-
-class ActorTraining(abc.ABC):
-    """One thread hands out all the work, so what it does not ask for cannot pile up."""
-
-    is_between_rollouts, seconds_shared = True, 0.0
+    is_between_rollouts = True
     lost_with_an_actor = "the rollout that it was playing and its episodes in progress"
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting, self._settings = setting, setting.settings
-        self._program = setting.program
-        self._agent: Any = setting.program.agent
-        self._state = self._initial_state(key_index(self._settings.seed, Stream.INIT))
-        self.totals = self._empty_totals()
+    def __init__(
+        self,
+        setup: TrainerSetup,
+        cluster: Cluster,
+        actor_setup: ActorSetup,
+        curriculum: CurriculumState | None,
+    ) -> None:
+        self._setup, self._settings, self._program = setup, setup.settings, setup.program
+        self._cluster, self._actor_setup, self._seed = cluster, actor_setup, actor_setup.seed
+        self._agent: Any = setup.program.agent
+        self._state = self._initial_state(key_index(self._seed, Stream.INIT))
+        self.totals = self._program.empty_totals()
         self.steps = self._updates = self._actors_started = 0
         self._losses = {"lost_actors": 0}
-        self._ended: list[tuple[int, Episode]] = []
+        self._ended: Ended = []
         self._published: Published | None = None
         self._inbox = Inbox()
         self._idle: collections.deque[ActorHandle] = collections.deque()
         self._busy: dict[ActorHandle, Any] = {}  # with each one's job
         self._actors = ActorPool(
-            setting.cluster,
+            cluster,
             self._inbox,
             "Actor",
             self._next_actor,
-            on_ready=self._idle.append,
+            on_ready=self._welcome,
             on_loss=self._lose_actor,
-            cpus=0 if setting.cluster.is_private else self._settings.cpus_per_actor,
+            cpus=0 if cluster.is_private else self._settings.cpus_per_actor,
         )
-        self._wait = setting.profiler.timed("waiting", self._inbox.handle)
-        self._timed_learn = setting.profiler.timed("learning", self._learn)
+        is_alone = self._settings.num_seeds == 1
+        self._patience = _PATIENCE_SECONDS if is_alone else _SHARED_PATIENCE_SECONDS
+        self._wait = setup.profiler.timed("waiting", self._inbox.handle)
+        self._timed_learn = setup.profiler.timed("learning", self._learn)
+        self._curriculum, self._slots = curriculum, count_slots(self._program.spec.num_envs)
+        if curriculum:
+            curriculum.begin(self, self._send_starts, num_envs=0)
 
     @abc.abstractmethod
     def _actor_role(self, index: int) -> Callable[..., Any]:
-        """A `Collector`'s class, with any further arguments."""
+        """What creates an `Actor` from its `ActorSetup`."""
 
     @abc.abstractmethod
     def _next_job(self, actor: ActorHandle) -> tuple[Any, ...] | None:
@@ -93,16 +91,19 @@ class ActorTraining(abc.ABC):
     def policy(self) -> Policy:
         return self._agent.policy(self._state.agent)
 
-    def advance(self) -> list[tuple[int, Episode]]:
+    def advance(self) -> Ended:
         if not self._actors.members:  # only now is it known whether a checkpoint was restored
             self._actors.start(self._settings.num_actors)
-        self._wait(0 if self._can_learn() else _PATIENCE_SECONDS)
+        self._wait(0 if self._can_learn() else self._patience)
         self._hand_out_jobs()
         if self._can_learn():
             self._timed_learn()
             self._hand_out_jobs()
         ended, self._ended = self._ended, []
         return ended
+
+    def count_updates(self) -> int:
+        return int(self.totals.updates)
 
     def longest_awaited_episode(self) -> int:
         return 0
@@ -111,46 +112,48 @@ class ActorTraining(abc.ABC):
         self._program.totals.check_finite(self.totals)
 
     def take_metrics(self) -> dict[str, Any]:
-        totals, self.totals = self.totals, self._empty_totals()
-        return self._program.totals.means(totals) | self._losses
+        totals, self.totals = self.totals, self._program.empty_totals()
+        curriculum = self._curriculum.metrics() if self._curriculum else {}
+        return self._program.totals.means(totals) | self._losses | curriculum
 
-    def get_progress(self) -> dict[str, Any]:
+    def get_progress(self) -> Progress:
         return {
             "totals": self._program.totals.to_plain(self.totals),
             "steps": self.steps,
             "updates": self._updates,
             "actors": {"started": self._actors_started, "losses": self._losses},
+            "course": self._curriculum and self._curriculum.get_state(),
         }
 
-    def restore(self, state: TrainState, progress: dict[str, Any], _: bool) -> int:
+    def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         self._state, self.steps, self._updates = state, progress["steps"], progress["updates"]
         self.totals = self._program.compiler.put(
             self._program.totals.from_plain(progress["totals"])
         )
         self._actors_started = progress["actors"]["started"]
         self._losses |= progress["actors"]["losses"]
-        self._setting.notice("The actors start new episodes. All that was learned is restored.")
+        if self._curriculum:
+            self._curriculum.set_state(progress.get("course"))
+        self._setup.notice("The actors start new episodes. All that was learned is restored.")
         return 0
 
     def close(self) -> None:
         self._actors.close()
 
     def _initial_state(self, init_key_index: np.ndarray) -> TrainState:
-        return self._program.init(init_key_index, self._setting.start_from)
+        return self._program.init(init_key_index, self._setup.start_from)
 
     def _count(self, report: Report) -> None:
         self.steps += report.steps
         self._ended += [(self.steps, episode) for episode in report.episodes]
 
     def _learning_key_index(self) -> np.ndarray:
-        return key_index(self._settings.seed, Stream.LEARN, self._updates)
+        return key_index(self._seed, Stream.LEARN, self._updates)
 
     def _publish(self, version: int, tree: Tree) -> Published:
         if self._published is None or self._published.version != version:
             self.check_finite()  # rather than have an actor blame its actions
-            self._published = Published(
-                version, self._setting.cluster.ray.put(jax.device_get(tree))
-            )
+            self._published = Published(version, self._cluster.ray.put(jax.device_get(tree)))
         return self._published
 
     def _hand_out_jobs(self) -> None:
@@ -159,25 +162,42 @@ class ActorTraining(abc.ABC):
             self._busy[actor] = job
             self._actors.call(actor, "collect", *job, then=functools.partial(self._finish, actor))
 
+    def _welcome(self, actor: ActorHandle) -> None:
+        self._idle.append(actor)
+        if self._curriculum:
+            self._curriculum.choose(
+                range(actor.index * self._slots, (actor.index + 1) * self._slots)
+            )
+
+    def _send_starts(self, starts: dict[int, Start]) -> None:
+        """They are all for one actor, which gets them before its next job."""
+        if starts:
+            actor = self._actors.members[min(starts) // self._slots]
+            own = {slot % self._slots: start for slot, start in starts.items()}
+            self._actors.send(actor, "set_starts", own)
+
     def _finish(self, actor: ActorHandle, report: Report) -> None:
         self._idle.append(actor)
+        if self._curriculum and report.played:
+            first, (episodes, spent) = actor.index * self._slots, report.played
+            self._curriculum.record((first + slot, episode) for slot, episode in episodes)
+            self._curriculum.choose([first + slot for slot in spent])
         self._receive(actor, self._busy.pop(actor), report)
 
     def _next_actor(self, index: int) -> Callable[[], Any]:
+        setup = dataclasses.replace(self._actor_setup, serial=self._actors_started)
         self._actors_started += 1
-        role = self._actor_role(index)
-        return functools.partial(role, self._setting.recipe, self._actors_started - 1)
+        return functools.partial(self._actor_role(index), setup)
 
     def _lose_actor(self, actor: ActorHandle, label: str) -> None:
         self._busy.pop(actor, None)
+        if actor in self._idle:
+            self._idle.remove(actor)
         self._note_loss("lost_actors", actor, label, self.lost_with_an_actor)
 
     def _note_loss(self, metric: str, member: ActorHandle, label: str, what: str) -> None:
         self._losses[metric] += member.node is not None
         what = what if member.node else "no work"
-        self._setting.notice(
+        self._setup.notice(
             f"{label} was lost at step {self.steps:,}, and with it {what}. Another takes its place."
         )
-
-    def _empty_totals(self) -> Any:
-        return self._program.compiler.put(self._program.totals.empty())

@@ -11,7 +11,7 @@ from dopa.envs import running_statistics
 from dopa.envs.actions import NonFiniteActionError
 from dopa.envs.episode_runner import Episode, EpisodeRunner, ResetAheadRunner
 from dopa.envs.interface import check_environment, name_of
-from dopa.envs.observations import stack
+from dopa.envs.observations import sees_the_same, stack
 from dopa.envs.seeds import seed_global_generators
 from dopa.envs.text import MAX_WORDS
 from dopa.errors import DopaError
@@ -23,6 +23,8 @@ _ENOUGH_TO_JUDGE = 16
 
 @dataclasses.dataclass(frozen=True)
 class EnvRules:
+    """How the environments of one seed and phase are seeded and played."""
+
     seed: int
     phase: str
     max_steps_per_episode: int | None = None
@@ -30,9 +32,10 @@ class EnvRules:
     max_words: int = MAX_WORDS
     reset_ahead: bool = False
     seeds_globals: bool = False  # before each environment is created
+    first_index: int = 0  # an actor's environments are numbered after those of earlier actors
 
     def seed_words(self, index: int) -> tuple[int, ...]:
-        return self.seed, _STREAMS[self.phase], index
+        return self.seed, _STREAMS[self.phase], self.first_index + index
 
     def create(self, create_environment: Callable[[], Any], index: int) -> Any:
         if self.seeds_globals:  # so that what it draws does not depend on its process
@@ -41,25 +44,26 @@ class EnvRules:
 
 
 class Environments(Protocol):
-    """Lanes of rows, each at the first row of its first episode to begin with."""
+    """Environments that step in Python. Each begins at the first timestep of an episode."""
 
     name: str
     protocol: dict[str, Any]  # what makes its scores comparable
     statistics_problems: list[str]  # of wrappers that learn; see `running_statistics`
     spec: EnvSpec
-    steps: int  # transitions so far, summed over the lanes
+    steps: int  # transitions so far, summed over the environments
+    num_workers: int
 
     def timesteps(self) -> Step:
-        """The lanes' current rows, in arrays that are never written again."""
+        """The current timestep of each, in arrays that are never written again."""
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
-        """Moves each lane, or those in `indices`, one row on. Returns the episodes that ended."""
+        """Moves all, or those in `indices`, one timestep on. Returns the episodes that ended."""
 
     def episodes(self) -> list[Episode]:
-        """Each lane's episode so far."""
+        """Each one's episode so far."""
 
     def set_starts(self, starts: dict[int, Start]) -> None:
-        """How those lanes' episodes begin from now on, one that is at its first row included."""
+        """How their episodes begin from now on, one that is at its first timestep included."""
 
     def get_state(self) -> dict[str, Any]: ...
 
@@ -70,11 +74,13 @@ class Environments(Protocol):
 
 
 class EnvBatch:
-    """`Environments` that are the run's lanes `offset` to `offset + num_envs - 1`.
+    """`Environments` in this process, with the indices `offset` to `offset + num_envs - 1`.
 
     Args:
-        first: The first lane's environment, if it is already created.
+        first: The first environment, if it is already created.
     """
+
+    num_workers = 0
 
     def __init__(
         self,
@@ -87,79 +93,83 @@ class EnvBatch:
     ) -> None:
         self._rules, self._offset = rules, offset
         self.steps = 0
-        self.lanes: list[EpisodeRunner] = []
+        self._timesteps: Step | None = None  # stacked when first asked for
+        self.runners: list[EpisodeRunner] = []
         self.instances: list[Any] = []
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             for index in _while_they_fit(num_envs):
-                self._add_lane(create_environment, index, None if index else first)
+                self._add_runner(create_environment, index, None if index else first)
             check_separate(self.instances)
             check_same_spaces(self.instances)
             on_failure.pop_all()
-        env = self.lanes[0].env
+        env = self.runners[0].env
         self.name = name_of(env)
         self.protocol = env.metadata.get("protocol", {})
         self.statistics_problems = running_statistics.find_problems(env)
         self.spec = EnvSpec(
-            self.lanes[0].observation_space,
+            self.runners[0].observation_space,
             env.action_space,
             num_envs,
             stack_size=env.metadata.get("stack_size", 1),
-            has_action_mask=self.lanes[0].row.action_mask is not None,
+            has_action_mask=self.runners[0].timestep.action_mask is not None,
         )
 
     def timesteps(self) -> Step:
-        return stack([lane.row for lane in self.lanes])
+        self._timesteps = self._timesteps or stack([each.timestep for each in self.runners])
+        return self._timesteps
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
-        ended = {}
-        for index in range(len(self.lanes)) if indices is None else indices:
-            lane = self.lanes[index]
-            self.steps += not lane.row.is_last
+        ended, self._timesteps = {}, None
+        for index in range(len(self.runners)) if indices is None else indices:
+            runner = self.runners[index]
+            self.steps += not runner.timestep.is_last
             try:
-                lane.advance(actions[index])
+                runner.advance(actions[index])
             except DopaError as error:
                 raise self._locate(error, index) from None
-            if lane.is_over:
-                ended[index] = lane.episode
+            if runner.is_over:
+                ended[index] = runner.episode
         return ended
 
     def episodes(self) -> list[Episode]:
-        return [lane.episode for lane in self.lanes]
+        return [runner.episode for runner in self.runners]
 
     def set_starts(self, starts: dict[int, Start]) -> None:
+        self._timesteps = None
         for index, start in starts.items():
-            self.lanes[index].set_start(start)
+            self.runners[index].set_start(start)
 
     def get_state(self) -> dict[str, Any]:
-        return {"steps": self.steps, "lanes": [lane.get_state() for lane in self.lanes]}
+        return {"steps": self.steps, "lanes": [runner.get_state() for runner in self.runners]}
 
     def set_state(self, state: dict[str, Any], restore_environments: bool) -> int:
-        self.steps = state["steps"]
+        self.steps, self._timesteps = state["steps"], None
         return sum(
-            not lane.set_state(lane_state, restore_environments)
-            for lane, lane_state in zip(self.lanes, state["lanes"], strict=True)
+            not runner.set_state(runner_state, restore_environments)
+            for runner, runner_state in zip(self.runners, state["lanes"], strict=True)
         )
 
     def close(self) -> None:
-        for lane in self.lanes:
-            lane.close()
+        for runner in self.runners:
+            runner.close()
 
-    def _add_lane(self, create_environment: Callable[[], Any], index: int, env: Any) -> None:
+    def _add_runner(self, create_environment: Callable[[], Any], index: int, env: Any) -> None:
         rules, number = self._rules, self._offset + index
         envs = [rules.create(create_environment, number) if env is None else env]
         envs += [rules.create(create_environment, number)] if rules.reset_ahead else []
         self.instances += map(check_environment, envs)
         arguments = rules.seed_words(number), rules.max_steps_per_episode, rules.use_action_mask
-        create_lane: Any = ResetAheadRunner if rules.reset_ahead else EpisodeRunner
+        create_runner: Any = ResetAheadRunner if rules.reset_ahead else EpisodeRunner
         try:
-            self.lanes.append(create_lane(*envs, *arguments, rules.max_words))
+            self.runners.append(create_runner(*envs, *arguments, rules.max_words))
         except DopaError as error:
             raise self._locate(error, index) from None
 
     def _locate(self, error: DopaError, index: int) -> DopaError:
         kind = NonFiniteActionError if isinstance(error, NonFiniteActionError) else DopaError
-        where = f"In {self._rules.phase} environment {self._offset + index}, at step {self.steps}"
+        number = self._rules.first_index + self._offset + index
+        where = f"In {self._rules.phase} environment {number}, at step {self.steps}"
         return kind(f"{where}: {error.message}")
 
 
@@ -180,7 +190,7 @@ def _while_they_fit(count: int) -> Iterator[int]:
 
 
 def check_separate(envs: Sequence[Any]) -> None:
-    """Lanes that shared an environment would mix up episodes."""
+    """Two runners of one environment would mix up their episodes."""
     if len({id(env.unwrapped) for env in envs}) < len(envs):
         raise DopaError(
             "Runner.create_environment_fn returned the same environment twice. Make it create a "
@@ -197,3 +207,9 @@ def check_same_spaces(envs_or_specs: Sequence[Any]) -> None:
                     f"The environments differ in their {name}: {getattr(first, name)} and "
                     f"{getattr(other, name)}. Give them all the same one."
                 )
+
+
+def check_alike(training: EnvSpec, other: EnvSpec) -> None:
+    is_alike = sees_the_same(training.observation_space, other.observation_space)
+    seen = training.observation_space if is_alike else other.observation_space
+    check_same_spaces([training, dataclasses.replace(other, observation_space=seen)])

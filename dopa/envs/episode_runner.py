@@ -1,6 +1,7 @@
-"""One environment as an endless stream of rows, which can be rebuilt after a restart."""
+"""Playing one environment, episode after episode, in a way that can be rebuilt after a restart."""
 
 import collections
+import functools
 import math
 from concurrent import futures
 from typing import Any, NamedTuple
@@ -9,7 +10,13 @@ import gymnasium
 import numpy as np
 
 from dopa.envs import interface, stateful
-from dopa.envs.actions import action_converter, check_can_mask, find_action_mask, read_action_mask
+from dopa.envs.actions import (
+    action_converter,
+    check_can_mask,
+    checked_action,
+    find_action_mask,
+    read_action_mask,
+)
 from dopa.envs.observations import ObservationReader, map_arrays
 from dopa.envs.seeds import seed_from
 from dopa.envs.text import with_text_as_words
@@ -26,7 +33,7 @@ class Episode(NamedTuple):
 
 
 class EpisodeRunner:
-    """Starts the next episode after each last row. Episode n is seeded by (`seed_words`, n)."""
+    """Resets after each episode's last timestep. Episode n is seeded by (`seed_words`, n)."""
 
     def __init__(
         self,
@@ -48,8 +55,8 @@ class EpisodeRunner:
         self._actions: list[np.ndarray] = []
         self._score, self._length = 0.0, 0
         self._start = Start()
-        self._coming: list[Step] = []  # during a lead-in, the rows up to the agent's first own
-        self.row = self.start_episode()
+        self._coming: list[Step] = []  # the rest of a lead-in, and the agent's first timestep
+        self.timestep = self.start_episode()
 
     @property
     def episode(self) -> Episode:
@@ -57,40 +64,47 @@ class EpisodeRunner:
 
     @property
     def is_over(self) -> bool:
-        return self.row.is_last and not self._coming
+        return self.timestep.is_last and not self._coming
 
     def advance(self, action: np.ndarray) -> None:
         if self._coming:
-            self.row = self._coming.pop(0)
+            self.timestep = self._coming.pop(0)
         else:
-            self.row = self.start_episode() if self.row.is_last else self._step(action)
+            self.timestep = self.start_episode() if self.timestep.is_last else self._step(action)
+
+    def take_own_actions(self) -> None:
+        """From now on, actions come in the environment's own form, not in an agent's."""
+        self.convert = functools.partial(checked_action, self.env.action_space)
 
     def set_start(self, start: Start) -> None:
-        """For the episodes from now on, one that is at its first row included."""
+        """For the episodes from now on, one that is at its first timestep included."""
         self._start, self._limit = start, min(self._max_steps, start.max_steps or math.inf)
-        if self.row.is_first:
+        if self.timestep.is_first:
             self._start_again()
 
     def get_state(self) -> dict[str, Any]:
         return {
             "episodes_started": self._episodes_started,
             "episode": tuple(self.episode),
-            "rows": [tuple(row) for row in (self.row, *self._coming)],
+            "rows": [tuple(timestep) for timestep in (self.timestep, *self._coming)],
             "actions": np.array(self._actions),
             "environment": self._stateful.get_state() if self._stateful else None,
         }
 
     def set_state(self, state: dict[str, Any], restore_environment: bool) -> bool:
         """Returns False if the episode in progress had to be cut short."""
-        rows, episode = [Step(*row) for row in state["rows"]], Episode(*state["episode"])
-        is_restored = restore_environment and self._rebuild(state, rows[-1], episode)
+        timesteps, episode = (
+            [Step(*timestep) for timestep in state["rows"]],
+            Episode(*state["episode"]),
+        )
+        is_restored = restore_environment and self._rebuild(state, timesteps[-1], episode)
         self._episodes_started, (self._score, self._length) = state["episodes_started"], episode
-        if is_restored or rows[-1].is_last:
-            self.row, *self._coming = rows
-        elif rows[0].is_first:  # nothing has happened in it yet
+        if is_restored or timesteps[-1].is_last:
+            self.timestep, *self._coming = timesteps
+        elif timesteps[0].is_first:  # nothing has happened in it yet
             self._start_again()
         else:
-            self.row, self._coming = rows[0]._replace(is_last=True), []
+            self.timestep, self._coming = timesteps[0]._replace(is_last=True), []
             return False
         return True
 
@@ -120,7 +134,7 @@ class EpisodeRunner:
 
     def _start_again(self) -> None:
         self._episodes_started -= 1
-        self.row = self.start_episode()
+        self.timestep = self.start_episode()
 
     def _reset(self, episode_number: int) -> tuple[Any, dict[str, Any]]:
         seed = self._start.seed
@@ -128,7 +142,7 @@ class EpisodeRunner:
         return interface.reset(self.env, seed, self._start.options)
 
     def _watch(self, observation: Any, info: dict[str, Any]) -> Step:
-        """A row whose action is ignored."""
+        """A timestep whose action is ignored."""
         mask = self._read_mask(observation, info, is_last=False) if self._is_masked else None
         return Step(self._reader.read(observation), _ZERO, _ONE, False, True, mask)
 
@@ -154,11 +168,11 @@ class EpisodeRunner:
     def _read_mask(self, observation: Any, info: dict[str, Any], is_last: bool) -> Any:
         return read_action_mask(find_action_mask(observation, info), self.env.action_space, is_last)
 
-    def _rebuild(self, state: dict[str, Any], row: Step, episode: Episode) -> bool:
+    def _rebuild(self, state: dict[str, Any], timestep: Step, episode: Episode) -> bool:
         if self._stateful and state["environment"] is not None:
             elapsed = len(self._start.actions) + episode.length
             return stateful.restore(self.env, state["environment"], elapsed)
-        if row.is_last:
+        if timestep.is_last:
             return True
         self._episodes_started = state["episodes_started"] - 1
         rebuilt = [self.start_episode(), *self._coming][-1]
@@ -167,7 +181,9 @@ class EpisodeRunner:
                 return False
             rebuilt = self._step(action)
         differences: list[bool] = [self.episode != episode]
-        map_arrays(lambda new, old: differences.append(not np.array_equal(new, old)), rebuilt, row)
+        map_arrays(
+            lambda new, old: differences.append(not np.array_equal(new, old)), rebuilt, timestep
+        )
         return not any(differences)
 
 

@@ -25,8 +25,8 @@ _HOW_TO_UPDATE = (
 def check_environment(env: Any) -> gymnasium.Env:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise DopaError(
-            "Runner.create_environment_fn returned a vector environment, which steps its own "
-            "instances. Leave Runner.num_workers unbound, or return a single gymnasium.Env."
+            "Runner.create_environment_fn returned a vector environment where a single one is "
+            "needed. Return a gymnasium.Env."
         )
     if not isinstance(env, gymnasium.Env):
         looks_old = hasattr(env, "step") and hasattr(env, "reset") and not inspect.isclass(env)
@@ -46,6 +46,21 @@ def check_environment(env: Any) -> gymnasium.Env:
 def is_functional(env: Any) -> bool:
     """Whether it is a `FuncEnv`, or gymnasium's shell around one."""
     return isinstance(getattr(getattr(env, "unwrapped", env), "func_env", env), FuncEnv)
+
+
+def can_compile(env: Any) -> bool:
+    is_vector = isinstance(env, gymnasium.vector.VectorEnv)
+    return is_functional(env) and not is_vector and not foreign_wrapper(env)
+
+
+def foreign_wrapper(env: Any) -> str | None:
+    """The name of a wrapper whose work compiled training would leave out."""
+    foreign = (each for each in wrappers_of(env) if type(each) not in DEFAULT_WRAPPERS)
+    return next((type(each).__name__ for each in foreign), None)
+
+
+def wrappers_of(env: Any) -> list[gymnasium.Wrapper]:
+    return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
 def name_of(env: Any) -> str:

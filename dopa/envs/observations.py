@@ -134,3 +134,16 @@ def _fields(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[_Field]:
             "MultiDiscrete, MultiBinary and Text, nested in Dict and Tuple; convert or drop this "
             "one with a gymnasium ObservationWrapper."
         )
+
+
+def sees_the_same(space: spaces.Space, other: spaces.Space) -> bool:
+    """Whether they are equal, apart from bounds that one of them leaves open.
+
+    Two versions of an environment often differ so, such as one in JAX and one in Python.
+    """
+    if not (isinstance(space, spaces.Box) and isinstance(other, spaces.Box)):
+        return space == other
+    if (space.shape, space.dtype) != (other.shape, other.dtype):
+        return False
+    ours, theirs = np.array([space.low, space.high]), np.array([other.low, other.high])
+    return bool((np.isclose(ours, theirs) | np.isinf(ours) | np.isinf(theirs)).all())

@@ -1,4 +1,4 @@
-"""A row for each lane, in memory that the Runner and its workers share."""
+"""Each environment's timestep, in memory that the Runner and its workers share."""
 
 import contextlib
 import math
@@ -13,7 +13,7 @@ _ALIGNMENT = 64
 
 
 class SharedTimesteps:
-    """Creates the memory, or with `name` opens it. `example` holds rows of any number of lanes."""
+    """Creates the memory, or with `name` opens it. `example` may have any batch size."""
 
     def __init__(self, example: Step, num_envs: int, name: str | None = None) -> None:
         size = 0
@@ -36,11 +36,11 @@ class SharedTimesteps:
     def read(self) -> Step:
         return map_arrays(np.array, self._arrays)
 
-    def write(self, first_lane: int, rows: Step) -> None:
+    def write(self, first_index: int, timesteps: Step) -> None:
         def put(shared: np.ndarray, new: np.ndarray) -> None:
-            shared[first_lane : first_lane + len(new)] = new
+            shared[first_index : first_index + len(new)] = new
 
-        map_arrays(put, self._arrays, rows)
+        map_arrays(put, self._arrays, timesteps)
 
     def forget_name(self) -> None:
         """Once all have opened it. The system then frees it with them, however they end."""

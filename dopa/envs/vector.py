@@ -1,4 +1,4 @@
-"""A ready-made `gymnasium.vector.VectorEnv` as lanes of rows."""
+"""A ready-made `gymnasium.vector.VectorEnv` as dopa's `Environments`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,10 +23,10 @@ _COLUMNS = "rewards", "terminated", "truncated"
 
 
 class VectorBatch(EnvBatch):
-    """Next-step autoreset is dopa's own stream: a last row, an ignored action, then a first row.
+    """Next-step autoreset is dopa's own stream: last timestep, ignored action, first timestep.
 
-    In the other modes, or at the Runner's time limit, an instance that is at its last row has to
-    step along with the others. That step is dropped, and the instance is then reset on its own.
+    In the other modes, or at the Runner's time limit, an instance whose episode is over has to step
+    along with the others. That step is dropped, and the instance is then reset on its own.
     """
 
     def __init__(self, env: VectorEnv, rules: EnvRules) -> None:
@@ -44,14 +44,14 @@ class VectorBatch(EnvBatch):
         self._will_reset = np.zeros(env.num_envs, bool)  # by itself, at the next step
         self._seed: int | None = seed_from(*rules.seed_words(0))
         self._reset_all()
-        plain = dataclasses.replace(rules, seeds_globals=False)
+        plain = dataclasses.replace(rules, seeds_globals=False, reset_ahead=False)
         super().__init__(iter(self._slots).__next__, env.num_envs, plain)
         self.instances, self.statistics_problems = [env], running_statistics.find_problems(env)
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
-        moving = np.zeros(len(self.lanes), bool)
+        moving = np.zeros(len(self.runners), bool)
         moving[slice(None) if indices is None else list(indices)] = True
-        playing = moving & [not lane.row.is_last for lane in self.lanes]
+        playing = moving & [not runner.timestep.is_last for runner in self.runners]
         to_reset = moving & ~playing & ~self._will_reset
         if to_reset.any() and not playing.any():
             self._reset_all()
@@ -63,8 +63,8 @@ class VectorBatch(EnvBatch):
 
     def set_state(self, state: dict[str, Any], restore_environments: bool) -> int:
         cut_short = super().set_state(state, restore_environments=False)
-        for lane in self.lanes:
-            lane.row = lane.row._replace(is_last=True)
+        for runner in self.runners:
+            runner.timestep = runner.timestep._replace(is_last=True)
         self._seed = seed_from(*self._rules.seed_words(0), self.steps)
         return cut_short
 
@@ -76,7 +76,7 @@ class VectorBatch(EnvBatch):
         if not counts and self.spec.has_action_mask and mask is not None:
             action = np.argmax(mask)  # even a dropped action is legal
         try:
-            return self.lanes[index].convert(action)
+            return self.runners[index].convert(action)
         except DopaError as error:
             raise self._locate(error, index) from None
 

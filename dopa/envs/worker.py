@@ -1,4 +1,4 @@
-"""What runs inside a worker process: some of a run's lanes, stepped on request."""
+"""What runs inside a worker process: some of a run's environments, stepped on request."""
 
 import contextlib
 import dataclasses
@@ -21,13 +21,17 @@ from dopa.config import carrying
 from dopa.config.bindings import Bindings, Key
 from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.episode_runner import Episode
-from dopa.envs.interface import is_functional
+from dopa.envs.interface import can_compile
 from dopa.envs.shared_timesteps import SharedTimesteps
 from dopa.errors import DopaError
 from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 from dopa.types import Array, Start
 
 SHOW_STACK = getattr(signal, "SIGUSR1", None)
+
+
+class StepsItselfError(DopaError):
+    """The creator returned a vector or JAX environment, which no worker steps."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +42,6 @@ class Recipe:
     creator: Key
     scope: list[str]
     registered: dict[str, bytes]
-    action_centre: tuple[float, ...] | None = None  # for an actor's agent
 
     @classmethod
     def of(cls, bindings: Bindings, creator: Key) -> "Recipe":
@@ -67,21 +70,20 @@ class Recipe:
 class Worker:
     """The Runner's process calls these methods by name."""
 
-    def create(self, recipe: Recipe, lanes: range, rules: EnvRules) -> tuple[Any, ...]:
+    def create(self, recipe: Recipe, env_indices: range, rules: EnvRules) -> tuple[Any, ...]:
         creator = recipe.unpack(_cleanup)
 
         def create_environment() -> Any:
             with gin.config_scope(recipe.scope):
                 env = creator()
-            if is_functional(env):
-                raise DopaError(
-                    "A JAX environment is compiled into the training itself, so it has no use "
-                    "for workers. Leave Runner.num_workers unbound."
-                )
+            if can_compile(env) or isinstance(env, gymnasium.vector.VectorEnv):
+                raise StepsItselfError(f"{env} needs no worker.")
             return env
 
-        self._lanes = lanes
-        self._batch = batch = EnvBatch(create_environment, len(lanes), rules, offset=lanes.start)
+        self._env_indices = env_indices
+        self._batch = batch = EnvBatch(
+            create_environment, len(env_indices), rules, offset=env_indices.start
+        )
         _cleanup.callback(batch.close)
         consumed = carrying.consumed_here(recipe.bindings)
         return (
@@ -102,7 +104,7 @@ class Worker:
         self._batch.steps = steps  # for messages
         ended = self._batch.advance(actions, indices)
         self._publish()
-        return {self._lanes[index]: episode for index, episode in ended.items()}
+        return {self._env_indices[index]: episode for index, episode in ended.items()}
 
     def episodes(self) -> list[Episode]:
         return self._batch.episodes()
@@ -120,7 +122,7 @@ class Worker:
         return cut_short
 
     def _publish(self) -> None:
-        self._shared.write(self._lanes.start, self._batch.timesteps())
+        self._shared.write(self._env_indices.start, self._batch.timesteps())
 
 
 _cleanup = contextlib.ExitStack()

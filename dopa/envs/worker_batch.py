@@ -48,7 +48,7 @@ class WorkerBatch:
         num_workers: int,
         timeout: float,
     ) -> None:
-        self.steps, self._timeout = 0, timeout
+        self.steps, self.num_workers, self._timeout = 0, num_workers, timeout
         self._workers: list[_Remote] = []
         edges = [num_envs * number // num_workers for number in range(num_workers + 1)]
         self._slow_timeout = max(timeout * math.ceil(num_envs / num_workers), _STARTING_SECONDS)
@@ -57,7 +57,7 @@ class WorkerBatch:
             for number in range(num_workers):
                 self._workers.append(_Remote(number, range(*edges[number : number + 2]), rules))
             recipe = worker.Recipe.of(bindings, creator)
-            arguments = [(recipe, each.lanes, rules) for each in self._workers]
+            arguments = [(recipe, each.env_indices, rules) for each in self._workers]
             answers = self._ask("create", arguments, self._slow_timeout)
             check_same_spaces([answer[2] for answer in answers])
             self.name, self.protocol, spec, example, self.statistics_problems, _ = answers[0]
@@ -70,25 +70,25 @@ class WorkerBatch:
                 self._ask("share", [(num_envs, self._shared.name)] * num_workers)
             finally:
                 self._shared.forget_name()
-            self._rows = self._shared.read()
+            self._timesteps = self._shared.read()
             self.close = cleanup.pop_all().close
 
     def timesteps(self) -> Step:
-        return self._rows
+        return self._timesteps
 
     def advance(self, actions: Array, indices: Sequence[int] | None = None) -> dict[int, Episode]:
         chosen = range(self.spec.num_envs) if indices is None else indices
         arguments = [
             (
                 self.steps,
-                actions[each.lanes.start : each.lanes.stop],
-                [index - each.lanes.start for index in chosen if index in each.lanes],
+                actions[each.env_indices.start : each.env_indices.stop],
+                [index - each.env_indices.start for index in chosen if index in each.env_indices],
             )
             for each in self._workers
         ]
         answers = self._ask("advance", arguments)
-        self.steps += int(np.count_nonzero(~self._rows.is_last[list(chosen)]))
-        self._rows = self._shared.read()
+        self.steps += int(np.count_nonzero(~self._timesteps.is_last[list(chosen)]))
+        self._timesteps = self._shared.read()
         return {index: episode for ended in answers for index, episode in ended.items()}
 
     def episodes(self) -> list[Episode]:
@@ -96,21 +96,23 @@ class WorkerBatch:
 
     def set_starts(self, starts: dict[int, Start]) -> None:
         arguments = [
-            ({own: starts[index] for own, index in enumerate(each.lanes) if index in starts},)
+            ({own: starts[index] for own, index in enumerate(each.env_indices) if index in starts},)
             for each in self._workers
         ]
         self._ask("set_starts", arguments, self._slow_timeout)
-        self._rows = self._shared.read()
+        self._timesteps = self._shared.read()
 
     def get_state(self) -> dict[str, Any]:
         return {"steps": self.steps, "lanes": self._gather("get_state")}
 
     def set_state(self, state: dict[str, Any], restore_environments: bool) -> int:
         self.steps = state["steps"]
-        parts = [state["lanes"][each.lanes.start : each.lanes.stop] for each in self._workers]
+        parts = [
+            state["lanes"][each.env_indices.start : each.env_indices.stop] for each in self._workers
+        ]
         arguments = [(state | {"lanes": part}, restore_environments) for part in parts]
         cut_short = sum(self._ask("set_state", arguments, self._slow_timeout))
-        self._rows = self._shared.read()
+        self._timesteps = self._shared.read()
         return cut_short
 
     def _gather(self, method: str) -> list[Any]:
@@ -134,14 +136,18 @@ class WorkerBatch:
 
 
 class _Remote:
-    def __init__(self, number: int, lanes: range, rules: EnvRules) -> None:
-        self.lanes = lanes
+    def __init__(self, number: int, env_indices: range, rules: EnvRules) -> None:
+        self.env_indices = env_indices
         context = multiprocessing.get_context("spawn")  # JAX's threads do not survive a fork
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=worker.serve, args=(theirs,))
         with theirs, _spawning_cleanly():
             self.process.start()
-        which = f"s {lanes[0]} to {lanes[-1]}" if len(lanes) > 1 else f" {lanes[0]}"
+        which = (
+            f"s {env_indices[0]} to {env_indices[-1]}"
+            if len(env_indices) > 1
+            else f" {env_indices[0]}"
+        )
         self._label = (
             f"Worker {number} (process {self.process.pid}, {rules.phase} environment{which})"
         )

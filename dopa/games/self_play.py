@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
 from dopa.games.environment import TwoPlayerEnv
 from dopa.games.opponents import RandomOpponent
-from dopa.trainers.curriculum import AgentView, Snapshot
+from dopa.trainers.curriculum import AgentView
+from dopa.trainers.snapshots import Snapshot
 from dopa.trainers.standalone import StandalonePolicy
 from dopa.types import EnvSpec, Start
 
@@ -29,7 +30,7 @@ class SelfPlay:
         epsilon: How often it moves at random after those.
     """
 
-    needs_local_environments = True  # its opponents cannot be sent to a worker
+    plays_past_policies = True
 
     def __init__(
         self,
@@ -49,29 +50,29 @@ class SelfPlay:
                     "SelfPlay needs Runner.create_environment_fn = @create_two_player_environment. "
                     "Put any wrappers around the game instead, where both players see them."
                 )
-        self._student = student
+        self._agent = student
         self._snapshot_period, self._pool_size = snapshot_period, pool_size
         self._latest_share, self._randomness = latest_share, (opening_moves, epsilon)
         # Policies go by the step at which they were taken. A game may outlast its own in the pool.
         self._pool: list[int] = []
-        self._playing: dict[int, int] = {}  # by lane
+        self._playing: dict[int, int] = {}  # by environment
         self._kept: dict[int, tuple[Snapshot, Callable[[], StandalonePolicy]]] = {}
 
-    def choose(self, lane: int, random: np.random.Generator) -> None:
-        steps, period = self._student.steps, self._snapshot_period
+    def choose(self, index: int, random: np.random.Generator) -> None:
+        steps, period = self._agent.steps, self._snapshot_period
         if not self._pool or steps // period > self._pool[-1] // period:
             self._pool = [*self._pool, steps][-self._pool_size :]
             needed = {*self._pool, *self._playing.values()}
             self._kept = {step: kept for step, kept in self._kept.items() if step in needed}
-            self._keep(steps, self._student.snapshot())
+            self._keep(steps, self._agent.snapshot())
         is_latest = random.random() < self._latest_share
-        self._playing[lane] = self._pool[-1 if is_latest else random.integers(len(self._pool))]
+        self._playing[index] = self._pool[-1 if is_latest else random.integers(len(self._pool))]
 
-    def start(self, lane: int) -> Start:
-        _, create_policy = self._kept[self._playing[lane]]
+    def start(self, index: int) -> Start:
+        _, create_policy = self._kept[self._playing[index]]
         return Start(options={"opponent": _PastSelf(create_policy(), *self._randomness)})
 
-    def record(self, lane: int, episode: Episode) -> None:
+    def record(self, index: int, episode: Episode) -> None:
         """Results do not bear on the choice."""
 
     def metrics(self) -> dict[str, float]:
@@ -87,7 +88,7 @@ class SelfPlay:
             self._keep(step, snapshot)
 
     def _keep(self, step: int, snapshot: Snapshot) -> None:
-        self._kept[step] = snapshot, self._student.revive(snapshot)
+        self._kept[step] = snapshot, self._agent.revive(snapshot)
 
 
 class _PastSelf(RandomOpponent):
@@ -105,8 +106,3 @@ class _PastSelf(RandomOpponent):
         self._opening_left -= 1
         is_random = self._opening_left >= 0 or self.random.random() < self._epsilon
         return super().act(observation, action_mask) if is_random else chosen
-
-    def __reduce__(self) -> NoReturn:
-        raise DopaError(
-            "SelfPlay's opponents run in the main process. Leave Runner.num_workers unbound."
-        )

@@ -61,19 +61,19 @@ class BackwardCurriculum:
         self._window, self._threshold = window, threshold
         self._lead_in = spec.stack_size - 1 if lead_in is None else lead_in
         self._point = max(len(self._actions) - stride, 0)
-        self._starts: dict[int, int] = {}  # by lane
+        self._starts: dict[int, int] = {}  # by environment
         self._matches: list[bool] = []
 
-    def choose(self, lane: int, random: np.random.Generator) -> None:
-        self._starts[lane] = max(self._point - int(random.integers(self._spread + 1)), 0)
+    def choose(self, index: int, random: np.random.Generator) -> None:
+        self._starts[index] = max(self._point - int(random.integers(self._spread + 1)), 0)
 
-    def start(self, lane: int) -> Start:
-        step, extra = self._starts[lane], self._extra_steps
+    def start(self, index: int) -> Start:
+        step, extra = self._starts[index], self._extra_steps
         max_steps = None if extra is None else len(self._actions) - step + extra
         return Start(self._seed, None, self._actions[:step], self._lead_in, max_steps)
 
-    def record(self, lane: int, episode: Episode) -> None:
-        step = self._starts[lane]
+    def record(self, index: int, episode: Episode) -> None:
+        step = self._starts[index]
         if step > self._point:  # it began before the last move, and had less to do
             return
         self._matches.append(bool(episode.score >= self._to_match[step]))

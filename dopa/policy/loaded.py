@@ -12,18 +12,21 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from dopa.checkpoint import trees
-from dopa.checkpoint.policy_folder import StoredPolicy, read_policy
+from dopa.checkpoint.policy_folder import StoredPolicy
+from dopa.compat.checkpoints import read_any_policy
 from dopa.config.parameters import Count, Seed, check
 from dopa.envs.atari_names import find_rom
 from dopa.envs.batch import EnvBatch, EnvRules
+from dopa.envs.interface import can_compile
 from dopa.envs.text import number_words
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
 from dopa.policy.own_config import OwnConfig
-from dopa.runner.assembly import create_agent
-from dopa.trainers.evaluation import Evaluation, evaluation_act
-from dopa.trainers.fused_evaluation import FusedEvaluation, Playing
-from dopa.trainers.jax_environments import JaxEnvironments, can_compile
+from dopa.trainers.creation import create_agent
+from dopa.trainers.evaluation import SteppedEvaluator, evaluation_act
+from dopa.trainers.jax_environments import JaxEnvironments
+from dopa.trainers.jax_evaluation import EvaluationProgram, JaxEvaluator
+from dopa.trainers.protocols import Evaluator
 from dopa.trainers.standalone import StandalonePolicy
 from dopa.types import Agent, EnvSpec, Tree, Words, array_dtype, map_space
 
@@ -49,7 +52,7 @@ def load_policy(
         create_agent_fn: For a run whose agent came from Python objects that gin has no name for.
     """
     seed, rom = check("seed", seed, Seed), None if game is None else find_rom(game)
-    stored = read_policy(path)
+    stored = read_any_policy(path)
     config = OwnConfig(stored, allow_imports)
     if rom:
         config.choose_game(rom)
@@ -130,24 +133,24 @@ class LoadedPolicy(StandalonePolicy):
         )
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self._config.bindings.active())
-            evaluation: Evaluation | FusedEvaluation
+            evaluation: Evaluator
             camera = None
             if video is None and can_compile(first):
-                lanes = cleanup.enter_context(
+                jax_envs = cleanup.enter_context(
                     contextlib.closing(JaxEnvironments(first, num_envs, rules))
                 )
-                playing = Playing(self._config.compiler, self._agent, lanes)
-                evaluation = FusedEvaluation(playing, self._seed)
+                program = EvaluationProgram(self._config.compiler, self._agent, jax_envs)
+                evaluation = JaxEvaluator(program, self._seed)
             else:
                 envs = cleanup.enter_context(
                     contextlib.closing(self._batch(first, num_envs, rules))
                 )
                 memory = self._agent.initial_memory(envs.spec.num_envs)
-                evaluation = Evaluation(self._act, memory, envs, self._seed)
+                evaluation = SteppedEvaluator(self._act, memory, envs, self._seed)
             if video is not None:
                 from dopa.video.camera import Camera  # slow to import
 
-                camera = Camera(video, envs.lanes[0], self._agent, self._config.compile)
+                camera = Camera(video, envs.runners[0], self._agent, self._config.compile)
                 cleanup.callback(camera.close)
                 camera.film(self._policy)
             evaluation.begin(episodes=episodes)

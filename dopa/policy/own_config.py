@@ -15,6 +15,7 @@ from dopa.config.bindings import Key
 from dopa.config.parameters import Count, check
 from dopa.envs import running_statistics
 from dopa.envs.interface import check_environment, name_of
+from dopa.envs.observations import sees_the_same
 from dopa.envs.text import MAX_WORDS, with_text_as_words
 from dopa.errors import DopaError
 from dopa.runtime.compiler import Compiler, Threads
@@ -81,7 +82,8 @@ class OwnConfig:
         for name in "observation_space", "action_space":
             given = getattr(env, f"single_{name}" if is_vector else name)
             given = with_text_as_words(given, self.max_words)
-            if given != (trained := getattr(self._stored.spec, name)):
+            trained = getattr(self._stored.spec, name)
+            if not (given == trained if name == "action_space" else sees_the_same(given, trained)):
                 raise DopaError(
                     f"The {name} of {name_of(env)} is {given}, but the policy was "
                     f"trained with {trained}. Use the environment that it was trained on."

@@ -73,6 +73,8 @@ class ReplayBuffer:
         batch_size: Transitions in an update.
     """
 
+    has_priorities = False
+
     def __init__(
         self,
         *,

@@ -40,6 +40,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             `@optax.linear_schedule()`.
     """
 
+    has_priorities = True
+
     def __init__(
         self, *, priority_exponent: _Exponent = 1.0, importance_exponent: Any = 0.5, **kwargs: Any
     ) -> None:
@@ -59,20 +61,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
-        return self.write(state, to_stored(trajectory), priorities)
-
-    def write(self, state: ReplayState, new_rows: StoredTimestep, priorities: Array) -> ReplayState:
-        """Stores T + 1 rows, with the leaves of the first T."""
-        ring, tree = state.ring.write(new_rows), state.priorities.tree
-        # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.
-        added = len(priorities)
-        rows = state.ring.cursor + jnp.arange(added + self.stack_size)
-        slots = (rows % ring.length)[:, None] * self.num_envs + jnp.arange(self.num_envs)
-        is_whole = rows[added:] - ring.length >= self.oldest_row(ring)
-        kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)
-        priorities = jnp.concatenate([priorities, kept])
-        tree = sum_tree.update(tree, slots.ravel(), priorities.ravel())
-        return ReplayState(ring, state.priorities._replace(tree=tree))
+        return write_with_priorities(self, state, to_stored(trajectory), priorities)
 
     def sample(self, state: ReplayState, key: Array) -> Batch:
         slot = sum_tree.sample(state.priorities.tree, key, self.batch_size)
@@ -94,6 +83,22 @@ class PrioritizedReplayBuffer(ReplayBuffer):
                 None if updates is None else updates + 1,
             )
         )
+
+
+def write_with_priorities(
+    replay: ReplayBuffer, state: ReplayState, new_rows: StoredTimestep, priorities: Array
+) -> ReplayState:
+    """Stores T + 1 rows, with the leaves of the first T."""
+    ring, tree = state.ring.write(new_rows), state.priorities.tree
+    # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.
+    added = len(priorities)
+    rows = state.ring.cursor + jnp.arange(added + replay.stack_size)
+    slots = (rows % ring.length)[:, None] * replay.num_envs + jnp.arange(replay.num_envs)
+    is_whole = rows[added:] - ring.length >= replay.oldest_row(ring)
+    kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)
+    priorities = jnp.concatenate([priorities, kept])
+    tree = sum_tree.update(tree, slots.ravel(), priorities.ravel())
+    return ReplayState(ring, state.priorities._replace(tree=tree))
 
 
 def _fraction_or_schedule(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 A segment is a stream's new rows, after the few before them that frame stacks and n-step returns
 reach into. Only slots whose stack and return lie inside their segment have a priority above 0.
+In uniform replay, that priority is always 1.
 """
 
 import math
@@ -11,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayState, StoredTimestep
-from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer
+from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, StoredTimestep
+from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer, write_with_priorities
 from dopa.replay.ring import Ring
 from dopa.types import Array
 
@@ -20,7 +21,7 @@ from dopa.types import Array
 class SegmentReplay:
     """A share of `replay`'s capacity. Each segment brings `length` transitions to a lane."""
 
-    def __init__(self, replay: PrioritizedReplayBuffer, length: int, shares: int) -> None:
+    def __init__(self, replay: ReplayBuffer, length: int, shares: int) -> None:
         self._behind, self._ahead = replay.stack_size - 1, replay.update_horizon
         self._context = self._behind + self._ahead
         self.length = max(length, self._context)
@@ -60,7 +61,13 @@ class SegmentReplay:
         priorities = jnp.where(is_left_out, 0, self._leaves(priorities))
         rows = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), segment)
         padded = jnp.pad(priorities, ((self._behind, self._ahead), (0, 0)))
-        return self.replay.write(state, rows, padded)
+        return write_with_priorities(self.replay, state, rows, padded)
+
+    def sample(self, state: ReplayState, key: Array) -> Batch:
+        if self.replay.has_priorities:
+            return self.replay.sample(state, key)
+        slots = sum_tree.sample(state.priorities.tree, key, self.replay.batch_size)
+        return self.replay.gather(state.ring, slots)
 
     def set_priorities(
         self, state: ReplayState, slots: Array, priorities: Array, drawn_at: Array
@@ -75,4 +82,6 @@ class SegmentReplay:
 
     def _leaves(self, priorities: Array) -> Array:
         """A NaN would spoil every draw, before the learner's own check could name its source."""
+        if not isinstance(self.replay, PrioritizedReplayBuffer):
+            return jnp.ones_like(priorities)
         return self.replay.to_leaves(jnp.nan_to_num(priorities, nan=1.0, posinf=1.0))

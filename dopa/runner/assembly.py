@@ -1,43 +1,40 @@
-"""Building a run's environments and agent from its settings, before anything is written."""
+"""Building a run's environments, agent and trainers from its settings."""
 
 import contextlib
 import dataclasses
-import functools
-import inspect
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gin
-from gymnasium.vector import VectorEnv
 
-from dopa.checkpoint.policy_folder import read_policy
-from dopa.config.bindings import Bindings, Key
-from dopa.envs.batch import EnvBatch, EnvRules, check_same_spaces, check_separate
-from dopa.envs.interface import check_environment, is_functional
+from dopa.compat.checkpoints import read_any_policy
+from dopa.config.bindings import Bindings
+from dopa.envs.batch import EnvBatch, check_alike, check_separate
 from dopa.envs.seeds import seed_global_generators
 from dopa.envs.vector import VectorBatch
-from dopa.envs.worker_batch import WorkerBatch
 from dopa.errors import DopaError
-from dopa.runner.fused.loop import FusedLoop
-from dopa.runner.row_loop import RowLoop
+from dopa.runner.experiment import Experiment
+from dopa.runner.plans import CompiledPlan, Parts, PlainAgentPlan
 from dopa.runtime.compiler import Compiler
-from dopa.runtime.memory import check_processes_fit
-from dopa.trainers.episodic import EpisodeLoop
-from dopa.trainers.jax_environments import (
-    JaxEnvironments,
-    as_gym_environment,
-    can_compile,
-    foreign_wrapper,
-)
+from dopa.runtime.profiler import Profiler
+from dopa.trainers.creation import AnyEnvironments, EnvironmentCreator, create_agent
+from dopa.trainers.features import Feature, check_features, features_of_agent
+from dopa.trainers.jax_environments import JaxEnvironments
 from dopa.trainers.settings import RunnerSettings
 from dopa.types import EnvSpec, Player, centre_inside
 
-_AGENT_MEMBERS = "rollout_length", "init", "policy", "initial_memory", "act", "learn"
-_MOST_PYTHON_ENVS = 2**16
-CREATOR = Key("", "dopa.Runner", "create_environment_fn")
+_FEATURES_OF_ENVS: dict[type, Feature] = {
+    JaxEnvironments: Feature.JAX_ENV,
+    VectorBatch: Feature.VECTOR_ENV,
+}
 
 
 class Assembly:
-    actor_loop: ClassVar[Any]  # from a later layer; the registry puts it here
+    """Creating it finds the config's mistakes. It writes nothing, and allocates no replay.
+
+    Args:
+        earlier_spec: That of the run to be resumed, if there is one.
+    """
 
     def __init__(
         self,
@@ -48,167 +45,121 @@ class Assembly:
         ray_address: str | None = None,
         earlier_spec: EnvSpec | None = None,
     ) -> None:
-        """`earlier_spec` is that of the run to be resumed, if there is one."""
         if settings.create_agent_fn is None or settings.create_environment_fn is None:
             missing = "create_environment_fn" if settings.create_agent_fn else "create_agent_fn"
             raise DopaError(
                 f"Runner.{missing} is not bound. Bind it, or start from one of dopa's configs, "
                 "such as dqn_cartpole.gin."
             )
-        self._settings, self._bindings = settings, bindings
-        self._notices: set[str] = set()
-        self.num_workers = 0
-        self.envs = cleanup.enter_context(contextlib.closing(self._create_envs("train")))
-        self.eval_envs = None
-        if settings.evaluation_steps:
-            with gin.config_scope("eval"):
-                self.eval_envs = cleanup.enter_context(
-                    contextlib.closing(self._create_envs("eval"))
-                )
-        for envs in filter(None, [self.envs, self.eval_envs]):
-            if envs.statistics_problems and not earlier_spec:
-                raise DopaError("\n".join(envs.statistics_problems))
-            self._notices.update(envs.statistics_problems)  # a run that exists may still go on
-        if self.eval_envs:
-            _check_alike(self.envs, self.eval_envs)
+        self._settings, self._features = settings, settings.features
+        self.notices: set[str] = set()
+        self._creator = EnvironmentCreator(settings, bindings, cleanup, self.notices.add)
+        envs = self._create_envs("train")
+        self._add_feature_of(envs[0])
+        eval_envs = self._create_envs("eval") if settings.evaluation_steps else []
+        self.envs, self.eval_envs = envs[0], eval_envs[0] if eval_envs else None
+        self._check_envs([*envs, *eval_envs], is_new=not earlier_spec)
         self.spec = dataclasses.replace(
             self.envs.spec,
-            create_environment=self._create_one,
+            create_environment=self._creator.create_one,
             action_centre=self._action_centre(earlier_spec),
         )
-        self.envs.spec = self.spec
-        seed_global_generators(settings.seed, 0)
-        self.agent = create_agent(settings.create_agent_fn, self.spec)
-        create_loop: Any = FusedLoop if isinstance(self.envs, JaxEnvironments) else RowLoop
-        create_loop = EpisodeLoop if isinstance(self.agent, Player) else create_loop
-        if settings.num_actors:
-            create_loop = functools.partial(self.actor_loop, bindings, cleanup, ray_address)
-        self.loop = create_loop(settings, compiler, self.agent, self.envs, self.eval_envs)
-        rollout = getattr(self.agent, "rollout_length", 0) * self.spec.num_envs
-        if rollout > settings.training_steps:
-            self._notices.add(
-                f"A rollout has {rollout:,} steps, so with Runner.training_steps = "
-                f"{settings.training_steps:,} some iterations train for none. Raise that."
-            )
+        self.agent = self._create_agent(settings.seed)
+        self._features.update(features_of_agent(self.agent))
+        is_plain = Feature.PLAIN_AGENT in self._features
+        self._add_feature_of(self.eval_envs if is_plain else None)
+        if is_plain or settings.curriculum:
+            envs = self._in_python("train", envs)
+            eval_envs = self._in_python("eval", eval_envs) if is_plain else eval_envs
+        parts = Parts(
+            settings, compiler, self.spec, envs, eval_envs, self._features, self.notices.add
+        )
+        self.plan: CompiledPlan | PlainAgentPlan
+        if is_plain:
+            players = [self.agent, *map(self._create_agent, settings.seeds[1:])]
+            self.plan = PlainAgentPlan(parts, players)
+        else:
+            self.plan = CompiledPlan(parts, self.agent, bindings, cleanup, ray_address)
 
     @property
     def agent_name(self) -> str:
         return self.agent.name if isinstance(self.agent, Player) else type(self.agent).__name__
 
     @property
-    def notices(self) -> list[str]:
-        return [*sorted(self._notices), *self.loop.notices]
+    def num_workers(self) -> int:
+        wanted = self._settings.num_workers
+        return self.envs.num_workers if wanted == "auto" else wanted
+
+    def create_experiments(
+        self, is_resuming: bool, notice: Callable[[str], None], profiler: Profiler
+    ) -> list[Experiment]:
+        """One for each seed. This allocates the agent's state."""
+        trainers = self.plan.create_trainers(is_resuming, notice, profiler)
+        evaluators = self.plan.create_evaluators() or [None] * len(trainers)
+        return [
+            Experiment(self._settings, trainer, evaluator, profiler)
+            for trainer, evaluator in zip(trainers, evaluators, strict=True)
+        ]
+
+    def _create_agent(self, seed: int) -> Any:
+        seed_global_generators(seed, 0)
+        return create_agent(self._settings.create_agent_fn, self.spec)
+
+    def _create_envs(self, phase: str) -> list[AnyEnvironments]:
+        """One batch for each seed."""
+        settings, batches = self._settings, []
+        only_shows_spaces = phase == "train" and settings.num_actors > 0
+        with gin.config_scope("eval" if phase == "eval" else None):
+            for seed in settings.seeds:
+                rules = settings.env_rules(phase, seed)
+                batches.append(self._creator.create(rules, may_use_workers=not only_shows_spaces))
+                if only_shows_spaces or isinstance(batches[0], JaxEnvironments):  # it has no state
+                    return batches * settings.num_seeds
+        return batches
+
+    def _in_python(self, phase: str, batches: list[AnyEnvironments]) -> list[AnyEnvironments]:
+        if not (batches and isinstance(batches[0], JaxEnvironments)):
+            return batches
+        settings = self._settings
+        self.notices.add(
+            f"{'A curriculum' if settings.curriculum else 'A plain Python agent'} runs in Python, "
+            "so this JAX environment steps there too, which is far slower."
+        )
+        with gin.config_scope("eval" if phase == "eval" else None):
+            rules = [settings.env_rules(phase, seed) for seed in settings.seeds]
+            return [self._creator.create_in_python(each) for each in rules]
+
+    def _add_feature_of(self, envs: AnyEnvironments | None) -> None:
+        if feature := _FEATURES_OF_ENVS.get(type(envs)):
+            self._features.add(feature)
+        check_features(self._features)
+
+    def _check_envs(self, batches: Sequence[AnyEnvironments], is_new: bool) -> None:
+        wanted, count = self._settings.num_envs, self.envs.spec.num_envs
+        if wanted not in (1, count):
+            raise DopaError(
+                f"The vector environment has {count} instances, but Runner.num_envs is {wanted}. "
+                "Make them equal."
+            )
+        for envs in batches:
+            if envs.statistics_problems and is_new:
+                raise DopaError("\n".join(envs.statistics_problems))
+            self.notices.update(envs.statistics_problems)  # a run that exists may still go on
+            check_alike(self.envs.spec, envs.spec)
+        local = {envs for envs in batches if isinstance(envs, EnvBatch)}
+        check_separate([env for envs in local for env in envs.instances])
 
     def _action_centre(self, earlier_spec: EnvSpec | None) -> tuple[float, ...] | None:
         """Weights that exist keep the centre that they were trained with."""
         if (centre := centre_inside(self.envs.spec.action_space)) is None:
             return None
         if not earlier_spec and self._settings.initial_policy:
-            earlier_spec = read_policy(self._settings.initial_policy).spec
+            earlier_spec = read_any_policy(self._settings.initial_policy).spec
         if not earlier_spec or earlier_spec.action_space != self.envs.spec.action_space:
             return centre
         if not earlier_spec.action_centre:
-            self._notices.add(
+            self.notices.add(
                 "These weights began with actions around 0, which is not well inside "
                 f"{earlier_spec.action_space!s:.120}, and go on so. A new run would start inside."
             )
         return earlier_spec.action_centre
-
-    def _create_one(self) -> Any:
-        assert self._settings.create_environment_fn is not None
-        return as_gym_environment(self._settings.create_environment_fn())
-
-    def _create_envs(self, phase: str) -> Any:
-        settings, create = self._settings, self._settings.create_environment_fn
-        assert create is not None
-        rules = settings.env_rules(phase)
-        if settings.num_workers not in (0, "auto"):
-            return self._start_workers(settings.num_workers, rules)
-        env = rules.create(create, 0)
-        if isinstance(env, VectorEnv):
-            return self._adopt(env, rules)
-        if can_compile(env):
-            return JaxEnvironments(env, settings.num_envs, rules)
-        if is_functional(env):
-            wrapper = foreign_wrapper(env)
-            self._notices.add(
-                f"The wrapper {wrapper} cannot be compiled, so this JAX environment steps in "
-                "Python, which is far slower. Move its work into the FuncEnv."
-            )
-        elif settings.num_workers == "auto" and (count := settings.automatic_workers):
-            check_environment(env).close()  # it has shown its kind
-            return self._start_workers(count, rules)
-        self._check_few_enough()
-        return EnvBatch(create, settings.num_envs, rules, first=env)
-
-    def _check_few_enough(self) -> None:
-        if self._settings.num_envs > _MOST_PYTHON_ENVS:
-            raise DopaError(
-                f"Runner.num_envs is {self._settings.num_envs:,}, and {_MOST_PYTHON_ENVS:,} at "
-                "most can step in Python. Lower it, or use a vector or JAX environment."
-            )
-
-    def _start_workers(self, count: Any, rules: EnvRules) -> WorkerBatch:
-        self.num_workers, settings = count, self._settings
-        self._check_few_enough()
-        check_processes_fit("Runner.num_workers", count)
-        return WorkerBatch(
-            self._bindings,
-            CREATOR,
-            settings.num_envs,
-            rules,
-            num_workers=count,
-            timeout=settings.worker_timeout_seconds,
-        )
-
-    def _adopt(self, env: VectorEnv, rules: EnvRules) -> VectorBatch:
-        for name in "reset_ahead", "curriculum":
-            self._settings.refuse(name, unless="the creator returns a single environment")
-        if self._settings.num_envs not in (1, env.num_envs):
-            raise DopaError(
-                f"The vector environment has {env.num_envs} instances, but Runner.num_envs is "
-                f"{self._settings.num_envs}. Make them equal."
-            )
-        self._notices.add(
-            "A vector environment cannot be restored, so a resume starts new episodes, and the "
-            "run then differs from an unbroken one."
-        )
-        return VectorBatch(env, rules)
-
-
-def create_agent(create_agent_fn: Any, spec: EnvSpec) -> Any:
-    _refuse_unadapted(create_agent_fn)
-    agent = create_agent_fn(spec)
-    _refuse_unadapted(agent)
-    missing = [name for name in _AGENT_MEMBERS if not hasattr(agent, name)]
-    if (missing and not isinstance(agent, Player)) or inspect.isclass(agent):
-        raise DopaError(
-            f"Runner.create_agent_fn returned {agent!r:.80}, which is not an agent. It must return "
-            f"an object with {', '.join(missing or _AGENT_MEMBERS)}."
-        )
-    return agent
-
-
-def _check_alike(envs: Any, eval_envs: Any) -> None:
-    if isinstance(envs, JaxEnvironments) != isinstance(eval_envs, JaxEnvironments):
-        raise DopaError(
-            "Only one of the training and evaluation environments is a JAX environment. Use one "
-            "kind for both."
-        )
-    if isinstance(envs, EnvBatch):
-        check_separate([*envs.instances, *eval_envs.instances])
-    check_same_spaces([envs.spec, eval_envs.spec])
-    if envs.spec.num_envs != eval_envs.spec.num_envs:
-        raise DopaError(
-            f"Training has {envs.spec.num_envs} environments, but evaluation has "
-            f"{eval_envs.spec.num_envs}. Give both vector environments the same number."
-        )
-
-
-def _refuse_unadapted(agent: Any) -> None:
-    if hasattr(agent, "begin_episode") and not hasattr(agent, "learn"):
-        raise DopaError(
-            "An agent with begin_episode, step and end_episode needs an adapter. Bind:\n"
-            "    Runner.create_agent_fn = @DopamineAdapter\n"
-            f"    DopamineAdapter.agent = @{getattr(agent, '__name__', type(agent).__name__)}"
-        )

@@ -1,4 +1,4 @@
-"""Iterations of training and evaluation, as a machine that can be saved after any row."""
+"""Iterations of training and evaluation, as a machine that can be saved after any timestep."""
 
 import dataclasses
 import math
@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
 from dopa.metrics.run_log import RunLog
 from dopa.runtime.profiler import Profiler
-from dopa.trainers.evaluation import Evaluation
+from dopa.trainers.protocols import Ended, Evaluator, Progress, Trainer
 from dopa.trainers.settings import RunnerSettings
-from dopa.trainers.stepped import Training
 
 _RECENT_EPISODES = 20
 
@@ -36,8 +34,8 @@ class Experiment:
     def __init__(
         self,
         settings: RunnerSettings,
-        training: Training,
-        evaluation: Evaluation | None,
+        training: Trainer,
+        evaluation: Evaluator | None,
         profiler: Profiler,
     ) -> None:
         self._settings = settings
@@ -65,7 +63,7 @@ class Experiment:
         return self._skipped * self._settings.training_steps
 
     def advance(self, log: RunLog, on_iteration: Callable[[dict[str, Any]], None]) -> None:
-        """Takes one row of training or of evaluation, or ends a phase."""
+        """Trains or evaluates a little, or ends a phase."""
         training, evaluation = self.training, self.evaluation
         if evaluation and evaluation.is_running:
             self._count(
@@ -74,9 +72,7 @@ class Experiment:
             if not evaluation.is_running:
                 on_iteration(self._end_iteration(log))
         elif self.is_training:
-            started = time.perf_counter()
             self._count("train", training.advance(), log)
-            self.tally.train_seconds += time.perf_counter() - started + training.seconds_shared
         else:
             started = time.perf_counter()
             training.check_finite()  # waits for the last update, which is training time too
@@ -88,7 +84,7 @@ class Experiment:
             else:
                 on_iteration(self._end_iteration(log))
 
-    def get_progress(self) -> dict[str, Any]:
+    def get_progress(self) -> Progress:
         return {
             "tally": dataclasses.asdict(self.tally),
             "skipped": self._skipped,
@@ -96,7 +92,7 @@ class Experiment:
             "evaluation": self.evaluation and self.evaluation.get_progress(),
         }
 
-    def restore(self, state: Any, progress: dict[str, Any], earlier_training_steps: int) -> int:
+    def restore(self, state: Any, progress: Progress, earlier_training_steps: int) -> int:
         """Returns how many episodes had to be cut short."""
         restore_environments = self._settings.restore_environments
         if ("actors" in progress["training"]) != bool(self._settings.num_actors):
@@ -118,7 +114,7 @@ class Experiment:
             end = round(steps / length)
         self._skipped = end - 1 - self.tally.iteration
 
-    def _count(self, phase: str, ended: list[tuple[int, Episode]], log: RunLog) -> None:
+    def _count(self, phase: str, ended: Ended, log: RunLog) -> None:
         tally = self.tally
         for steps, episode in ended:
             log.add_episode(phase, steps, episode)

@@ -21,12 +21,13 @@ from dopa.runner.assembly import Assembly
 from dopa.runner.interrupts import StopRequest
 from dopa.runner.progress import ProgressMeter
 from dopa.runner.run_folder import RunFolder
+from dopa.runner.saving import Checkpointer
 from dopa.runner.seed_run import SeedRun
 from dopa.runner.sizes import naming_the_setting
 from dopa.runtime import devices
 from dopa.runtime.compiler import Compiler, tune_process
 from dopa.runtime.profiler import Profiler
-from dopa.trainers.settings import Checkpointer, RunnerSettings
+from dopa.trainers.settings import RunnerSettings
 
 _PROTOCOL = (
     "training_steps",
@@ -106,7 +107,7 @@ class Runner:
             if settings.num_workers == "auto":
                 self._console.say(f"Workers: {assembly.num_workers}")
             config = OperativeConfig.of(self._bindings)
-            for notice in *self._bindings.notices, *assembly.notices:
+            for notice in *self._bindings.notices, *sorted(assembly.notices):
                 self._console.notice(notice)
             self._report_config(config)
             try:
@@ -141,7 +142,7 @@ class Runner:
         profiler = Profiler(self._base_dir / "profile" if self._profile else None)
         cleanup.callback(profiler.end_trace)
         is_resuming = all(run.checkpoint for run in runs)
-        experiments = assembly.loop.create_experiments(is_resuming, console.notice, profiler)
+        experiments = assembly.create_experiments(is_resuming, console.notice, profiler)
         title = f"{assembly.agent_name} on {assembly.envs.name}"
         for run in unfinished:
             run.open(experiments[runs.index(run)], assembly.spec, config, title)
@@ -187,9 +188,10 @@ class Runner:
         with contextlib.closing(self._console):
             while True:
                 # Seeds train together, so one that has other work holds the rest back.
-                others = [run for run in runs if not run.experiment.is_training]
-                self._beats += len(others)
-                for run in others or runs:
+                if not (others := [run for run in runs if not run.experiment.is_training]):
+                    _train(runs)
+                for run in others:
+                    self._beats += 1
                     run.advance()
                     if run.experiment.is_finished:
                         save(run)
@@ -197,7 +199,7 @@ class Runner:
                 if not runs or stop.signal:
                     return runs
                 if profiler.folder:
-                    profiler.watch(runs[0].experiment.training)
+                    profiler.watch(runs[0].experiment.training.count_updates)
                 now = time.monotonic()
                 if now >= meter.due_at:
                     for run in runs:
@@ -237,3 +239,13 @@ class Runner:
         }
         gin_text = OperativeConfig.of(self._bindings, names.short_name).to_gin()
         run.folder.describe_run(facts, config, gin_text)
+
+
+def _train(runs: list[SeedRun]) -> None:
+    """The seeds share their work, so each counts the time of all."""
+    started = time.perf_counter()
+    for run in runs:
+        run.advance()
+    seconds = time.perf_counter() - started
+    for run in runs:
+        run.experiment.tally.train_seconds += seconds

@@ -10,12 +10,31 @@ from dopa.checkpoint import plain_data
 from dopa.checkpoint.policy_folder import write_policy
 from dopa.checkpoint.store import Checkpoint, CheckpointStore
 from dopa.config.operative import OperativeConfig
+from dopa.config.parameters import Count, NonNegative, configurable
 from dopa.envs.spec_json import spec_to_json
 from dopa.errors import DopaError, StateLostError
 from dopa.metrics.run_log import RunLog
 from dopa.runner.experiment import Experiment
-from dopa.trainers.settings import Checkpointer
 from dopa.types import EnvSpec
+
+
+@configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpointer:
+    """When to save, and what to keep.
+
+    Attributes:
+        interval_seconds: The time from the end of one checkpoint to the start of the next.
+        keep_last: How many checkpoints to keep.
+        keep_policy_every: Keeps the policy of every Kth iteration, in `policies/iteration_N`.
+        keep_best_policy: Keeps the policy of the best iteration in `policies/best`, judged by the
+            evaluation return, or by the training return where there is no evaluation.
+    """
+
+    interval_seconds: NonNegative = 300.0
+    keep_last: Count = 3
+    keep_policy_every: Count | None = None
+    keep_best_policy: bool = False
 
 
 class Saver:

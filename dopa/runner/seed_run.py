@@ -19,8 +19,8 @@ from dopa.metrics.console import Console
 from dopa.metrics.run_log import RunLog
 from dopa.runner.experiment import Experiment
 from dopa.runner.run_folder import RunFolder, describe_changes
-from dopa.runner.saving import Saver
-from dopa.trainers.settings import Checkpointer, RunnerSettings
+from dopa.runner.saving import Checkpointer, Saver
+from dopa.trainers.settings import RunnerSettings
 from dopa.types import EnvSpec
 
 _FOLDER_TROUBLES = {None, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT}  # None is Orbax's

@@ -49,6 +49,7 @@ class Compiler:
         self.is_accelerator = platforms.is_accelerator(devices[0])
         self._options = _DETERMINISTIC if deterministic and self.is_accelerator else {}
         self._mesh = jax.sharding.Mesh(devices, sharding.AXIS) if len(devices) > 1 else None
+        self.batch_splits = sharding.BatchSplits()
         self._sharding: Any = jax.sharding.make_single_device_sharding(devices[0])
         if self._mesh:
             self._sharding = jax.sharding.NamedSharding(self._mesh, jax.sharding.PartitionSpec())
@@ -84,6 +85,7 @@ class Compiler:
             contexts.enter_context(platforms.for_accelerator(self.is_accelerator))
             if self._mesh:
                 contexts.enter_context(jax.sharding.use_abstract_mesh(self._mesh.abstract_mesh))
+                contexts.enter_context(sharding.batch_splits(self.batch_splits))
             yield
 
 
@@ -91,7 +93,7 @@ class Compiler:
 def tune_process() -> None:
     """Settings that hold for the whole process. None of them changes a result."""
     compilation_cache.prepare()
-    # Every row waits for its action, so handing the work to another thread only adds a delay.
+    # Every timestep waits for its action, so handing the work to another thread only adds a delay.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if platform.libc_ver()[0] == "glibc":
         # XLA allocates an update's scratch space anew each time. Keep it, not fault it in again.

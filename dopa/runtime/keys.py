@@ -20,7 +20,7 @@ class Stream(enum.IntEnum):
 
 
 def key_index(seed: int, stream: Stream, count: int = 0) -> np.ndarray:
-    """What a compiled function needs to make its key, in one small transfer."""
+    """Names one key. It is a single small transfer, from which compiled code makes the key."""
     return np.array([seed, stream << 28 | count >> 32, count & 0xFFFFFFFF], np.uint32)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +10,15 @@ import psutil
 
 from dopa.errors import DopaError, TooLargeError
 from dopa.machine import cores, gpus
-from dopa.replay.buffer import ReplayState
 from dopa.types import Tree
 
-_WORKING_SPACE = 0.5e9  # bytes, for compiling, batches and checkpoints
+WORKING_SPACE = 0.5e9  # bytes, for compiling, batches and checkpoints
 _SMALLEST_PROCESS = 30e6
 _CGROUP_NAMES = {1: ("memory.limit_in_bytes", "total_rss"), 2: ("memory.max", "anon")}
 
 
-class ReplayTooLargeError(TooLargeError):
-    def __init__(self, shortage: str, remedy: str, shape: tuple[int, ...] = ()) -> None:
-        super().__init__(f"{shortage} {remedy}", shape)
-        self.shortage = shortage
-
-
-def check_state_fits(state_shapes: Tree, devices: Sequence[Any], copies: int = 1) -> None:
-    """Each of the devices holds all of it, `copies` times."""
-    nodes = jax.tree.leaves(state_shapes, lambda node: isinstance(node, ReplayState))
-    replays = [node for node in nodes if isinstance(node, ReplayState)]
-    weights = [node for node in nodes if not isinstance(node, ReplayState)]
-    replay_bytes, agent_bytes = copies * num_bytes(replays), copies * num_bytes(weights)
-    free, where = min(map(free_bytes, devices))
-    shortage = f" for {copies:,} of Runner.num_seeds" * (copies > 1)
-    shortage += f", but {free / 1e9:,.2f} GB of {where} is free."
-    largest = max(weights, key=num_bytes).shape if weights else ()
-    network = f"The network's weights and optimiser need {agent_bytes / 1e9:,.2f} GB"
-    if agent_bytes > free:
-        raise TooLargeError(f"{network}{shortage} Make the network smaller.", largest)
-    room = max(free - 3 * agent_bytes - min(_WORKING_SPACE, free / 2), 0)
-    if replay_bytes <= room:
-        return
-    shortage = f"The replay needs {replay_bytes / 1e9:,.2f} GB{shortage}"
-    capacity = int(0.95 * room / replay_bytes * replays[0].ring.length * replays[0].ring.num_envs)
-    if not capacity:
-        raise ReplayTooLargeError(shortage, f"{network}, and updating them the rest.", largest)
-    rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
-    raise ReplayTooLargeError(shortage, f"ReplayBuffer.max_capacity = {rounded} would fit.")
-
-
 def check_array_fits(what: str, needed: int, shape: tuple[int, ...], device: Any) -> None:
-    if needed > _WORKING_SPACE and needed > (free := free_bytes(device))[0]:
+    if needed > WORKING_SPACE and needed > (free := free_bytes(device))[0]:
         raise TooLargeError(
             f"{what} needs {needed / 1e9:,.2f} GB, but {free[0] / 1e9:,.2f} GB of {free[1]} is "
             "free.",

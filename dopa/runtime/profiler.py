@@ -43,9 +43,9 @@ class Profiler:
         self._calls.clear()
         self._started_at = time.perf_counter()
 
-    def watch(self, training: Any) -> None:
+    def watch(self, count_updates: Callable[[], int]) -> None:
         """Traces from the first update on. The table starts after that, since tracing is slow."""
-        if not self._has_traced and training.totals is not None and training.totals.updates:
+        if not self._has_traced and count_updates():
             self._has_traced = True
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0

@@ -1,12 +1,14 @@
 """Metrics, summed on the device so that an update needs no read-back."""
 
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dopa.errors import DopaError
-from dopa.types import Array, Metrics, Trajectory
+from dopa.types import Array, Metrics, Trajectory, Tree
 
 HUGE = 1e18  # a sum of such squares overflows float32
 _NEVER = np.iinfo(np.int32).max
@@ -70,15 +72,27 @@ class MetricTotals:
             totals.first_huge_step,
         )
 
-    def note_huge(
-        self, totals: Totals, is_huge: Array | None, trajectory: Trajectory, step: Array
+    def add_rollout(
+        self,
+        totals: Totals,
+        reports: list[Metrics],
+        trajectory: Trajectory,
+        normalized: Tree,
+        step: Array,
     ) -> Totals:
-        """`is_huge` is for the trajectory's rows, of which the last came at `step`."""
-        if is_huge is None:
-            return totals
-        taken = jnp.pad(trajectory.is_transition.sum(1).cumsum(), (1, 0))
-        first = jnp.where(is_huge.any(1), step - taken[-1] + taken, _NEVER).min()
-        return totals._replace(first_huge_step=jnp.minimum(totals.first_huge_step, first))
+        """Adds the reward transforms' means over a rollout that ends at `step`.
+
+        Args:
+            normalized: Those of its arrays, [T + 1, B, ...], that go into a running variance.
+        """
+        watched = [x for x in jax.tree.leaves(normalized) if x.dtype == jnp.float32]
+        if huge := [(jnp.abs(x) > HUGE).any(tuple(range(1, x.ndim))) for x in watched]:
+            is_huge = functools.reduce(jnp.logical_or, huge)
+            taken = jnp.pad(trajectory.is_transition.sum(1).cumsum(), (1, 0))
+            first = jnp.where(is_huge, step - taken[-1] + taken, _NEVER).min()
+            totals = totals._replace(first_huge_step=jnp.minimum(totals.first_huge_step, first))
+        means = {name: value for metrics in reports for name, value in metrics.items()}
+        return self.add(totals, means, trajectory.is_transition.sum(), step)
 
     def check_finite(self, totals: Totals) -> None:
         if (step := int(totals.first_huge_step)) < _NEVER:

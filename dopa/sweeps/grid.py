@@ -11,8 +11,8 @@ from dopa.config import statements
 from dopa.config.bindings import Bindings, import_named_module
 from dopa.envs.atari_names import find_rom
 from dopa.errors import DopaError
-from dopa.runner.assembly import CREATOR
 from dopa.sweeps.job import Job
+from dopa.trainers.creation import CREATOR
 from dopa.trainers.settings import RunnerSettings
 
 _GAME_SETTINGS = {

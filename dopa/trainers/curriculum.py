@@ -1,112 +1,120 @@
 """Curricula, which choose how each training episode starts. Evaluation has none."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
 from dopa.checkpoint import trees
-from dopa.envs.batch import Environments
 from dopa.envs.episode_runner import Episode
 from dopa.errors import DopaError
-from dopa.trainers.evaluation import EvaluationAct
-from dopa.trainers.program import Program
-from dopa.trainers.settings import RunnerSettings
+from dopa.trainers.features import Feature, check_features
+from dopa.trainers.protocols import Trainer
+from dopa.trainers.snapshots import Reviver, Snapshot
 from dopa.trainers.standalone import StandalonePolicy
-from dopa.types import Policy, Start
-
-Snapshot = dict[str, np.ndarray]
+from dopa.types import EnvSpec, Start
 
 
 class AgentView:
     """What a curriculum may know of the agent in training."""
 
-    current_policy: Callable[[], Policy]
+    trainer: Trainer | None = None
 
-    def __init__(self, program: Program, act: EvaluationAct, envs: Environments) -> None:
-        self._program, self._act, self._envs = program, act, envs
-        self._blank_memory = program.compiler.put(program.agent.initial_memory(1))
+    def __init__(self, reviver: Reviver | None) -> None:
+        self._reviver = reviver
 
     @property
     def steps(self) -> int:
-        return self._envs.steps
+        return self.trainer.steps if self.trainer else 0
 
     def snapshot(self) -> Snapshot:
-        return trees.to_numpy(self.current_policy())
+        if not self._reviver:
+            check_features({Feature.PLAIN_AGENT, Feature.SELF_PLAY})
+        assert self.trainer
+        return trees.to_numpy(self.trainer.policy)
 
     def revive(self, snapshot: Snapshot) -> Callable[[], StandalonePolicy]:
         """Makes policies that play as the agent then did in evaluation, and share its weights."""
-        policy = self._program.compiler.put(trees.from_numpy(self._program.policy_shapes, snapshot))
-        return lambda: StandalonePolicy(self._program.spec, self._act, policy, self._blank_memory)
+        assert self._reviver
+        return self._reviver.revive(snapshot)
 
 
 class Curriculum(Protocol):
-    """It is created from an `EnvSpec` and a `AgentView`, and remembers its choice for each lane."""
+    """It is created from an `EnvSpec` and an `AgentView`, and remembers its choice for each index.
 
-    def choose(self, lane: int, random: np.random.Generator) -> None:
-        """Decides on the lane's next episode."""
+    An index stands for an environment. With actors there are more than `spec.num_envs`.
+    """
 
-    def start(self, lane: int) -> Start:
-        """What it last decided for the lane."""
+    def choose(self, index: int, random: np.random.Generator, /) -> None:
+        """Decides on that environment's next episode."""
 
-    def record(self, lane: int, episode: Episode) -> None:
+    def start(self, index: int, /) -> Start:
+        """What it last decided for it."""
+
+    def record(self, index: int, episode: Episode, /) -> None:
         """How that episode went."""
 
     def metrics(self) -> dict[str, float]: ...
 
     def get_state(self) -> dict[str, Any]: ...
 
-    def set_state(self, state: dict[str, Any]) -> None: ...
+    def set_state(self, state: dict[str, Any], /) -> None: ...
 
 
 class CurriculumState:
-    """Joins `Runner.curriculum` to the training environments."""
+    """One seed's `Runner.curriculum`, with its stream of random numbers."""
 
     def __init__(
-        self, settings: RunnerSettings, program: Program, act: EvaluationAct, envs: Environments
+        self,
+        create: Callable[..., Curriculum],
+        spec: EnvSpec,
+        seed: int,
+        reviver: Reviver | None,
+        features: Collection[Feature],
     ) -> None:
-        settings.refuse("reset_ahead", unless="no curriculum chooses how episodes start")
-        assert settings.curriculum is not None
-        self._envs, self._seed, self._has_population = envs, settings.seed, program.has_population
-        self._student = AgentView(program, act, envs)
-        self._curriculum: Curriculum = settings.curriculum(program.spec, self._student)
-        self._lanes, self._choices = range(program.spec.num_envs), 0
+        self._seed, self._features, self._choices = seed, features, 0
+        self._view = AgentView(reviver)
+        self._curriculum = create(spec, self._view)
+        self.metrics = self._curriculum.metrics
 
-    def begin(self, current_policy: Callable[[], Policy]) -> None:
-        self._student.current_policy = current_policy
-        self._choose(self._lanes)
+    def begin(
+        self, trainer: Trainer, set_starts: Callable[[dict[int, Start]], None], num_envs: int
+    ) -> None:
+        """`num_envs` counts the environments whose episodes a resume rebuilds."""
+        self._view.trainer, self._set_starts, self._indices = trainer, set_starts, range(num_envs)
+        self.choose(self._indices)
 
-    def count(self, ended: dict[int, Episode]) -> None:
-        for lane, episode in ended.items():
-            self._curriculum.record(lane, episode)
-        self._choose(ended)
+    def choose(self, indices: Collection[int]) -> None:
+        for index in indices:
+            seeds = np.random.SeedSequence(self._seed, spawn_key=[self._choices])
+            self._curriculum.choose(index, np.random.default_rng(seeds))
+            self._choices += 1
+        self._send(indices)
 
-    def metrics(self) -> dict[str, float]:
-        return self._curriculum.metrics()
+    def record(self, ended: Iterable[tuple[int, Episode]]) -> None:
+        for index, episode in ended:
+            self._curriculum.record(index, episode)
+
+    def record_and_choose(self, ended: dict[int, Episode]) -> None:
+        self.record(ended.items())
+        self.choose(ended)
 
     def get_state(self) -> dict[str, Any]:
         kind, state = type(self._curriculum).__name__, self._curriculum.get_state()
         return {"choices": self._choices, "kind": kind, "curriculum": state}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any] | None) -> None:
+        """None is from a run that had no curriculum."""
+        if not state:
+            return
         if state["kind"] != type(self._curriculum).__name__:
             raise DopaError(f"its curriculum is {state['kind']}")
         self._choices = state["choices"]
         self._curriculum.set_state(state["curriculum"])
-        self._send(self._lanes)
+        self._send(self._indices)
 
-    def _choose(self, lanes: Iterable[int]) -> None:
-        for lane in lanes:
-            seeds = np.random.SeedSequence(self._seed, spawn_key=[self._choices])
-            self._curriculum.choose(lane, np.random.default_rng(seeds))
-            self._choices += 1
-        self._send(lanes)
-
-    def _send(self, lanes: Iterable[int]) -> None:
-        starts = {lane: self._curriculum.start(lane) for lane in lanes}
-        if self._has_population and any(start.lead_in for start in starts.values()):
-            raise DopaError(
-                "A population's episodes start together, so they can have no lead-in. Bind "
-                f"{type(self._curriculum).__name__}.lead_in = 0."
-            )
-        self._envs.set_starts(starts)
+    def _send(self, indices: Iterable[int]) -> None:
+        starts = {index: self._curriculum.start(index) for index in indices}
+        if any(start.lead_in for start in starts.values()):
+            check_features({*self._features, Feature.LEAD_IN})
+        self._set_starts(starts)

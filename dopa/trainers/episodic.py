@@ -1,142 +1,126 @@
-"""The loop for a `Player`, which keeps its state in Python and so is not compiled.
+"""Training a `Player`, which keeps its state in Python and so is not compiled.
 
 It plays whole episodes: an evaluation or a checkpoint in the middle of one would upset that state.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dopa.envs.actions import checked_action
 from dopa.envs.batch import EnvBatch
 from dopa.envs.episode_runner import Episode
 from dopa.envs.seeds import seed_global_generators
-from dopa.errors import DopaError
-from dopa.runner.experiment import Experiment
-from dopa.runtime.compiler import Compiler
 from dopa.runtime.profiler import Profiler
-from dopa.trainers.evaluation import Evaluation
-from dopa.trainers.rewards import ClipRewards
-from dopa.trainers.settings import RunnerSettings
-from dopa.types import Player
-
-_FOR_COMPILED_AGENTS = (
-    "num_envs",
-    "num_seeds",
-    "num_workers",
-    "num_devices",
-    "compute_dtype",
-    "replay_memory",
-    "overlap_updates",
-    "reward_transforms",
-    "curriculum",
-    "initial_policy",
-)
+from dopa.trainers.curriculum import CurriculumState
+from dopa.trainers.evaluation import SteppedEvaluator
+from dopa.trainers.protocols import Ended, Progress
+from dopa.trainers.step_rewards import StepRewards
+from dopa.types import Array, Player, Policy, Step, Tree
 
 
-class EpisodeLoop:
+class EpisodePlayer:
+    """A player and its one environment, of either phase."""
+
+    def __init__(
+        self, player: Player, envs: EnvBatch, seed: int, reward_range: tuple[float, float] | None
+    ) -> None:
+        self.player, self.envs, self._seed, self._reward_range = player, envs, seed, reward_range
+        envs.runners[0].take_own_actions()
+
+    def play(
+        self, training: bool, transform: Callable[[Step, Any, Step], Array] | None = None
+    ) -> Episode:
+        """`transform` gives the reward for a transition, clipping included."""
+        # An agent that draws from np.random then repeats its episodes after a resume too.
+        seed_global_generators(self._seed, 2 * self.envs.steps + training)
+        (runner,) = self.envs.runners
+        if runner.timestep.is_last:
+            self.envs.advance([None])
+        timestep, reward = runner.timestep, runner.timestep.reward
+        while True:
+            action = self.player.respond(timestep._replace(reward=reward), training=training)
+            if timestep.is_last:
+                return runner.episode
+            self.envs.advance([action])
+            before, timestep, reward = timestep, runner.timestep, runner.timestep.reward
+            if transform:
+                reward = transform(before, action, timestep)
+            elif self._reward_range:
+                reward = np.clip(reward, *self._reward_range)
+
+
+class EpisodicTrainer:
+    """A `Trainer`."""
+
+    is_between_rollouts, policy = True, None
+
     def __init__(
         self,
-        settings: RunnerSettings,
-        compiler: Compiler,
-        player: Player,
-        envs: EnvBatch,
-        eval_envs: EnvBatch | None,
+        player: EpisodePlayer,
+        rewards: StepRewards | None,
+        curriculum: CurriculumState | None,
+        profiler: Profiler,
     ) -> None:
-        for name in _FOR_COMPILED_AGENTS:
-            settings.refuse(name, unless="the agent is compiled, which a plain Python one is not")
-        if type(envs) is not EnvBatch:
-            raise DopaError(
-                "A plain Python agent plays one environment, in Python. Return a gymnasium.Env "
-                "that is neither a vector nor a JAX environment."
-            )
-        self._settings, self._player = settings, player
-        self._envs, self._eval_envs = envs, eval_envs
-        self._reward_range = ClipRewards(envs.spec).bounds if settings.clip_rewards else None
-        lack = player.cannot_resume
-        self.notices = [f"This run cannot be resumed if it is stopped. {lack}"] if lack else []
-        for batch in filter(None, [envs, eval_envs]):
-            batch.lanes[0].convert = functools.partial(checked_action, batch.spec.action_space)
-
-    def create_experiments(
-        self, is_resuming: bool, notice: Callable[[str], None], profiler: Profiler
-    ) -> list[Experiment]:
-        if is_resuming and self._player.cannot_resume:
-            raise DopaError(
-                "This run cannot be resumed, since its agent would start from nothing. "
-                f"{self._player.cannot_resume} Then start again in another --base_dir."
-            )
-        play = functools.partial(_play, self._player, self._settings.seed, self._reward_range)
-        evaluation = _EpisodeEvaluation(play, self._eval_envs) if self._eval_envs else None
-        training: Any = _EpisodeTraining(profiler.timed("playing", play), self._player, self._envs)
-        return [Experiment(self._settings, training, evaluation, profiler)]
-
-
-class _EpisodeTraining:
-    """Has what an `Experiment` uses of `Training`."""
-
-    is_between_rollouts, policy, totals, seconds_shared = True, None, None, 0.0
-
-    def __init__(self, play: Any, player: Player, envs: EnvBatch) -> None:
-        self._play, self._player, self._envs = play, player, envs
+        self._player, self._envs = player.player, player.envs
+        self._rewards, self._curriculum = rewards, curriculum
+        self._play = profiler.timed("playing", player.play)
 
     @property
     def steps(self) -> int:
         return self._envs.steps
 
     @property
-    def state(self) -> dict[str, Any]:
-        return {"steps": np.array(self.steps, np.int32)}
+    def state(self) -> dict[str, Tree]:
+        rewards = {"rewards": self._rewards.states} if self._rewards else {}
+        return {"steps": np.array(self.steps, np.int32)} | rewards
 
-    def advance(self) -> list[tuple[int, Episode]]:
-        (episode,) = self._play(self._envs, True).values()
+    def advance(self) -> Ended:
+        episode = self._play(True, self._transform if self._rewards else None)
+        if self._curriculum:
+            self._curriculum.record_and_choose({0: episode})
         return [(self.steps, episode)]
+
+    def count_updates(self) -> int:
+        return 0  # they are the player's own affair
 
     def longest_awaited_episode(self) -> int:
         return 0  # `advance` returns only at an episode's end
 
     def check_finite(self) -> None:
         """The environments check every reward and action, and there is no loss to see."""
+        if self._rewards:
+            self._rewards.check_finite()
 
     def take_metrics(self) -> dict[str, Any]:
-        return {}
+        rewards = self._rewards.take_metrics() if self._rewards else {}
+        return rewards | (self._curriculum.metrics() if self._curriculum else {})
 
-    def get_progress(self) -> dict[str, Any]:
-        return {"player": self._player.get_state(), "envs": self._envs.get_state()}
+    def get_progress(self) -> Progress:
+        return {
+            "player": self._player.get_state(),
+            "envs": self._envs.get_state(),
+            "totals": self._rewards and self._rewards.get_totals(),
+            "course": self._curriculum and self._curriculum.get_state(),
+        }
 
-    def restore(self, state: Any, progress: dict[str, Any], restore_environments: bool) -> int:
+    def restore(self, state: Tree, progress: Progress, restore_environments: bool) -> int:
         self._player.set_state(progress["player"])
+        if self._rewards:
+            self._rewards.restore(state["rewards"], progress.get("totals"))
+        if self._curriculum:
+            self._curriculum.set_state(progress.get("course"))
         return self._envs.set_state(progress["envs"], restore_environments)
 
-
-class _EpisodeEvaluation(Evaluation):
-    def __init__(self, play: Any, envs: EnvBatch) -> None:
-        super().__init__(play, None, envs, seed=0)
-        self._play = play
-
-    def _move(self, policy: Any) -> dict[int, Episode]:
-        return self._play(self._envs, training=False)
+    def _transform(self, before: Step, action: Any, after: Step) -> Array:
+        assert self._rewards
+        return self._rewards.transform(before, action, after, self.steps)
 
 
-def _play(
-    player: Player,
-    seed: int,
-    reward_range: tuple[float, float] | None,
-    envs: EnvBatch,
-    training: bool,
-) -> dict[int, Episode]:
-    # An agent that draws from np.random then repeats its episodes after a resume too.
-    seed_global_generators(seed, 2 * envs.steps + training)
-    (lane,) = envs.lanes
-    if lane.row.is_last:
-        envs.advance([None])
-    while True:
-        row = lane.row
-        if reward_range:
-            row = row._replace(reward=np.clip(row.reward, *reward_range))
-        action = player.respond(row, training=training)
-        if row.is_last:
-            return {0: lane.episode}
-        envs.advance([action])
+class EpisodicEvaluator(SteppedEvaluator):
+    def __init__(self, player: EpisodePlayer) -> None:
+        super().__init__(lambda *_: (None, None), None, player.envs, seed=0)
+        self._player = player
+
+    def _move(self, policy: Policy | None) -> dict[int, Episode]:
+        return {0: self._player.play(training=False)}

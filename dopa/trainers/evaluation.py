@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ from dopa.checkpoint import trees
 from dopa.envs.batch import Environments
 from dopa.envs.episode_runner import Episode
 from dopa.runtime.keys import Stream, key_for, key_index
+from dopa.trainers.protocols import Progress
 from dopa.types import Agent, Array, Policy, Step, Tree
 
 EvaluationAct = Callable[[Policy, Tree, Step, Array], tuple[Array, Tree]]
@@ -25,7 +25,7 @@ def evaluation_act(agent: Agent) -> EvaluationAct:
 
 @dataclasses.dataclass
 class Quota:
-    """Which lanes go on playing. Every episode that starts is played to its end, and counts.
+    """Which environments go on playing. Every episode that starts is played to its end, and counts.
 
     Stopping at the budget instead would drop the episodes still running, which are the long ones.
     """
@@ -48,10 +48,12 @@ class Quota:
                 self.playing.remove(index)
 
 
-class Evaluation:
+class SteppedEvaluator:
+    """An `Evaluator` for environments that step in Python."""
+
     def __init__(self, act: EvaluationAct, memory: Tree, envs: Environments, seed: int) -> None:
         self._act, self._memory, self._envs, self._seed = act, memory, envs, seed
-        self._rows = 0
+        self._timesteps = 0
         self._quota = Quota()
 
     @property
@@ -62,8 +64,7 @@ class Evaluation:
         last_step = None if steps is None else self._envs.steps + steps
         self._quota = Quota.of(self._envs.spec.num_envs, last_step, episodes)
 
-    def advance(self, policy: Policy) -> list[Episode]:
-        """Returns the episodes that ended."""
+    def advance(self, policy: Policy | None) -> list[Episode]:
         ended = self._move(policy)
         self._quota.count(ended, self._envs.steps)
         return list(ended.values())
@@ -72,27 +73,25 @@ class Evaluation:
         episodes = self._envs.episodes()
         return max((episodes[index].length for index in self._quota.playing), default=0)
 
-    def get_progress(self) -> dict[str, Any]:
+    def get_progress(self) -> Progress:
         return {
-            "rows": self._rows,
+            "rows": self._timesteps,
             "quota": dataclasses.asdict(self._quota),
             "memory": trees.to_numpy(self._memory),
             "envs": self._envs.get_state(),
         }
 
-    def restore(self, progress: dict[str, Any], restore_environments: bool) -> int:
-        """Returns how many episodes had to be cut short. Each is replaced, and not scored."""
-        self._rows, self._quota = progress["rows"], Quota(**progress["quota"])
+    def restore(self, progress: Progress, restore_environments: bool) -> int:
+        self._timesteps, self._quota = progress["rows"], Quota(**progress["quota"])
         self._memory = jax.tree.map(
             jax.numpy.array, trees.from_numpy(self._memory, progress["memory"])
         )
         return self._envs.set_state(progress["envs"], restore_environments)
 
-    def _move(self, policy: Policy) -> dict[int, Episode]:
-        """Takes one row in each environment that is still playing."""
-        row_key_index = key_index(self._seed, Stream.EVALUATE, self._rows)
-        action, self._memory = self._act(
-            policy, self._memory, self._envs.timesteps(), row_key_index
-        )
-        self._rows += 1
+    def _move(self, policy: Policy | None) -> dict[int, Episode]:
+        """Takes one timestep in each environment that is still playing."""
+        assert policy is not None
+        key = key_index(self._seed, Stream.EVALUATE, self._timesteps)
+        action, self._memory = self._act(policy, self._memory, self._envs.timesteps(), key)
+        self._timesteps += 1
         return self._envs.advance(np.array(action), self._quota.playing)

@@ -1,4 +1,4 @@
-"""The seeds of a run, which take their rollouts together in one compiled loop."""
+"""Training in a JAX environment: acting, stepping and learning are one compiled loop."""
 
 import math
 import time
@@ -8,23 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.envs.episode_runner import Episode
-from dopa.runtime.keys import Stream, key_for, traced_key_index
+from dopa.checkpoint import trees
+from dopa.runtime.keys import Stream, traced_key_index
 from dopa.runtime.totals import Totals
-from dopa.trainers.jax_environments import Endings, JaxEnvironments, Lanes
-from dopa.trainers.program import Program, TrainState, moving_envs
-from dopa.types import Array, Policy, Trajectory, Tree
+from dopa.trainers.jax_collector import JaxRollouts, Position, read_endings
+from dopa.trainers.jax_environments import Endings
+from dopa.trainers.program import Program, TrainerSetup, TrainState
+from dopa.trainers.protocols import Ended, Progress
+from dopa.trainers.seeds import SharedWork
+from dopa.trainers.settings import RunnerSettings
+from dopa.types import Array, Policy, Tree
 
-_MOST_ROWS = 2**17  # in one call, summed over the environments
+_MOST_TIMESTEPS = 2**17  # in one call, summed over the environments
 _CALL_SECONDS = 0.2  # so that Ctrl-C, the progress bar and checkpoints are not kept waiting
-
-
-class Position(NamedTuple):
-    seed: Array
-    steps: Array
-    rollouts: Array
-    lanes: Lanes
-    memory: Tree
 
 
 class Carry(NamedTuple):
@@ -35,32 +31,33 @@ class Carry(NamedTuple):
     position: Position
 
 
-class Cohort:
-    """A call stops once any seed ends an iteration.
+class FusedLoop:
+    """Rollouts and updates for all of a run's seeds. A call stops once any ends an iteration.
 
     The clock sets how many rollouts a call may take. That is an argument of the one program, and
     so has no bearing on the results.
     """
 
-    def __init__(
-        self, program: Program, lanes: JaxEnvironments, size: int, iteration_steps: int
-    ) -> None:
-        self._program, self._lanes, self._iteration_steps = program, lanes, iteration_steps
-        self._is_stacked = size > 1  # one seed needs no vmap, under which loops copy their state
-        rows = program.agent.rollout_length * lanes.spec.num_envs
-        self._most_rollouts, self._rollouts = math.ceil(_MOST_ROWS / rows / size), 1
-        jit, each = program.compiler.jit, self._for_each
-        self.start = jit(each(self._start, in_axes=(0, None)))
+    carry: Carry
+
+    def __init__(self, settings: RunnerSettings, program: Program, rollouts: JaxRollouts) -> None:
+        self._program, self._rollouts, self._settings = program, rollouts, settings
+        # One seed needs no vmap, under which loops copy their state.
+        self._is_stacked = settings.num_seeds > 1
+        timesteps = program.agent.rollout_length * program.spec.num_envs * settings.num_seeds
+        self._most_rollouts, self._rollouts_in_a_call = math.ceil(_MOST_TIMESTEPS / timesteps), 1
+        jit = program.compiler.jit
+        self.start = jit(self._for_each(self._start, in_axes=(0, None)))
         self.run = jit(self._run, program.threads, donate_argnums=0)
         self._take = jit(lambda tree, index: jax.tree.map(lambda x: x[index], tree))
         self._set = jit(_set, donate_argnums=0)
-        self.carry: Any = None
-        self.seconds = 0.0  # of the last call
 
-    def begin(self, seeds: range, start_from: Policy | None) -> None:
-        self.carry = self.start(
-            np.array(seeds if self._is_stacked else seeds[0], np.uint32), start_from
-        )
+    def create_trainers(self, setup: TrainerSetup) -> list["FusedTrainer"]:
+        seeds = self._settings.seeds
+        stacked = np.array(seeds if self._is_stacked else seeds[0], np.uint32)
+        self.carry = self.start(stacked, setup.start_from)
+        work = SharedWork(setup.profiler.timed("acting and learning", self._advance))
+        return [FusedTrainer(self._program, self, work, index) for index in range(len(seeds))]
 
     def take(self, tree: Tree, index: int) -> Tree:
         """One seed's share of a part of `carry`."""
@@ -73,41 +70,36 @@ class Cohort:
                 part = self._set(getattr(self.carry, name), np.int32(index), part)
             self.carry = self.carry._replace(**{name: part})
 
-    def advance(self, steps: list[int]) -> list[tuple[int, list[tuple[int, Episode]]]]:
-        """From each seed's step count to its new one, and the episodes that it ended."""
+    def _advance(self) -> list[tuple[int, Ended]]:
+        """Each seed's new step count, and the episodes that it ended."""
         started = time.perf_counter()
-        self.carry, taken, endings = self.run(self.carry, np.int32(self._rollouts))
+        self.carry, taken, endings = self.run(self.carry, np.int32(self._rollouts_in_a_call))
         taken, endings = int(taken), jax.tree.map(np.asarray, endings)
         if not self._is_stacked:
             endings = jax.tree.map(lambda x: x[:, None], endings)
-        results = [
-            _read(Endings(*(x[:taken, index].reshape(-1, x.shape[-1]) for x in endings)), before)
-            for index, before in enumerate(steps)
-        ]
-        self.seconds = time.perf_counter() - started
-        self._rollouts = min(math.ceil(_CALL_SECONDS * taken / self.seconds), self._most_rollouts)
+        results = []
+        for index, steps in enumerate(np.array(self.carry.position.steps, ndmin=1).tolist()):
+            own = Endings(*(x[:taken, index].reshape(-1, x.shape[-1]) for x in endings))
+            results.append((steps, read_endings(own, steps)))
+        fitting = math.ceil(_CALL_SECONDS * taken / (time.perf_counter() - started))
+        self._rollouts_in_a_call = min(fitting, self._most_rollouts)
         return results
 
     def _for_each(self, function: Any, in_axes: Any = 0) -> Any:
         return jax.vmap(function, in_axes) if self._is_stacked else function
 
     def _start(self, seed: Array, start_from: Policy | None) -> Carry:
-        program, zero = self._program, jnp.int32(0)
-        state = program.initial_state(traced_key_index(seed, Stream.INIT, 0), start_from)
-        lanes = self._lanes.start(key_for(traced_key_index(seed, Stream.ENVIRONMENT, 0)))
-        memory = program.agent.initial_memory(self._lanes.spec.num_envs)
-        totals = jax.tree.map(jnp.asarray, program.totals.empty())
-        return Carry(state, totals, Position(seed, zero, zero, lanes, memory))
+        state = self._program.initial_state(traced_key_index(seed, Stream.INIT, 0), start_from)
+        totals = jax.tree.map(jnp.asarray, self._program.totals.empty())
+        return Carry(state, totals, self._rollouts.start(seed))
 
     def _run(self, carry: Carry, most: Array) -> tuple[Carry, Array, Endings]:
-        rollout = jax.jit(self._for_each(self._rollout))
-        iteration = carry.position.steps // self._iteration_steps
+        rollout, length = jax.jit(self._for_each(self._rollout)), self._settings.training_steps
+        iteration = carry.position.steps // length
 
         def goes_on(loop: tuple[Carry, Array, Endings]) -> Array:
             carry, taken, _ = loop
-            return (taken < most) & (
-                carry.position.steps // self._iteration_steps == iteration
-            ).all()
+            return (taken < most) & (carry.position.steps // length == iteration).all()
 
         def body(loop: tuple[Carry, Array, Endings]) -> tuple[Carry, Array, Endings]:
             carry, taken, endings = loop
@@ -119,46 +111,80 @@ class Cohort:
         return jax.lax.while_loop(goes_on, body, (carry, jnp.int32(0), blank))
 
     def _rollout(self, carry: Carry) -> tuple[Carry, Endings]:
-        agent, (seed, steps, rollouts, first_lanes, first_memory) = (
-            self._program.agent,
-            carry.position,
-        )
-        policy = self._program.acting_policy(carry.state.agent)
+        program, (state, totals, before) = self._program, carry
+        policy = program.acting.policy_of(state.agent)
+        position, trajectory, endings = self._rollouts.collect(policy, before)
+        key_index = traced_key_index(before.seed, Stream.LEARN, before.rollouts)
+        learned = program.learn_and_count(state, totals, trajectory, key_index, position.steps)
+        return Carry(*learned, position), endings
 
-        def take_row(now: tuple[Lanes, Tree], turn: tuple[Array, Any]) -> tuple[Any, Any]:
-            (lanes, memory), (row, keys) = now, turn
-            moving = moving_envs(lanes.row.is_last, row) if self._program.has_population else None
-            action, memory, extras = agent.act(policy, memory, lanes.row, keys[0], training=True)
-            moved, endings = self._lanes.advance(lanes, action, keys[1], moving)
-            return (moved, memory), (moved.row, action, extras, endings)
 
-        def keys_for(row: Array) -> tuple[Array, Array]:
-            for_lanes = traced_key_index(seed, Stream.ENVIRONMENT, row + 1)
-            return key_for(traced_key_index(seed, Stream.ACT, row)), key_for(for_lanes)
+class FusedTrainer:
+    """A `Trainer` for one seed of a `FusedLoop`.
 
-        length = agent.rollout_length
-        keys = jax.vmap(keys_for)(rollouts * length + jnp.arange(length))
-        (lanes, memory), (rows, actions, extras, endings) = jax.lax.scan(
-            take_row, (first_lanes, first_memory), (jnp.arange(length), keys)
-        )
-        rows = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), first_lanes.row, rows)
-        steps += endings.is_step.sum()
-        state, totals = self._program.learn_and_count(
-            carry.state,
-            carry.totals,
-            Trajectory(rows, actions, extras, first_memory),
-            traced_key_index(seed, Stream.LEARN, rollouts),
-            steps,
-        )
-        return Carry(state, totals, Position(seed, steps, rollouts + 1, lanes, memory)), endings
+    One seed's `advance` moves them all on. Each of the others that is not finished must then
+    `advance` too, to take its results, before any does anything else.
+    """
+
+    is_between_rollouts = True
+
+    def __init__(
+        self, program: Program, loop: FusedLoop, work: SharedWork[tuple[int, Ended]], index: int
+    ) -> None:
+        self._program, self._loop, self._work, self._index = program, loop, work, index
+        self.steps = 0
+
+    @property
+    def state(self) -> TrainState:
+        return self._own(self._loop.carry.state)
+
+    @property
+    def policy(self) -> Policy:
+        return self._own(self._program.agent.policy(self._loop.carry.state.agent))
+
+    @property
+    def totals(self) -> Totals:
+        return self._own(self._loop.carry.totals)
+
+    def advance(self) -> Ended:
+        self.steps, ended = self._work.take(self._index)
+        if not all(math.isfinite(episode.score) for _, episode in ended):
+            self.check_finite()
+        return ended
+
+    def count_updates(self) -> int:
+        return int(self.totals.updates)
+
+    def longest_awaited_episode(self) -> int:
+        lengths = self._loop.carry.position.lanes.length
+        return int(np.array(lengths).max()) if self._program.acting.has_population else 0
+
+    def check_finite(self) -> None:
+        self._own(self._loop.carry.position.lanes).check_sound("train")
+        self._program.totals.check_finite(self.totals)
+
+    def take_metrics(self) -> dict[str, Any]:
+        means = self._program.totals.means(self.totals)
+        self._loop.replace(self._index, totals=self._program.totals.empty())
+        return means
+
+    def get_progress(self) -> Progress:
+        self.check_finite()
+        return {
+            "totals": self._program.totals.to_plain(self.totals),
+            "position": trees.to_numpy(self._own(self._loop.carry.position)),
+        }
+
+    def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
+        position = trees.from_numpy(self._own(self._loop.carry.position), progress["position"])
+        totals = self._program.totals.from_plain(progress["totals"])
+        self._loop.replace(self._index, state=state, totals=totals, position=position)
+        self.steps = int(position.steps)
+        return 0
+
+    def _own(self, tree: Tree) -> Tree:
+        return self._loop.take(tree, self._index)
 
 
 def _set(tree: Tree, index: Array, part: Tree) -> Tree:
     return jax.tree.map(lambda x, new: x.at[index].set(new), tree, part)
-
-
-def _read(endings: Endings, steps_before: int) -> tuple[int, list[tuple[int, Episode]]]:
-    steps = steps_before + endings.is_step.sum(1).cumsum()
-    places = endings.length.nonzero()
-    episodes = map(Episode, endings.score[places].tolist(), endings.length[places].tolist())
-    return int(steps[-1]), list(zip(steps[places[0]].tolist(), episodes, strict=True))

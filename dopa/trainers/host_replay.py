@@ -12,7 +12,7 @@ from dopa.types import Array, LearnsFromReplay, Policy, Trajectory, Tree
 
 
 class HostReplay:
-    """Stands in for a `Program`'s `init` and `learn`, with the agent's parts on two devices.
+    """`Learning`, with the agent's parts on two devices.
 
     Each batch is drawn and sent while the update before it runs, and so does not see the
     priorities that that update yields. With uniform replay the results are the `Program`'s.
@@ -28,7 +28,7 @@ class HostReplay:
         self._draw = host.jit(self._trace_draw)
         self._train = device.jit(self._trace_train, program.threads, donate_argnums=(0, 1))
         self._set_priorities = host.jit(agent.replay.set_priorities, donate_argnums=0)
-        self._catch_up = device.jit(agent.catch_up, donate_argnums=0)
+        self._sync_targets = device.jit(agent.sync_due_targets, donate_argnums=0)
 
     def init(self, key_index: Array, start_from: Policy | None) -> TrainState:
         return with_replay(
@@ -39,17 +39,17 @@ class HostReplay:
         self,
         state: TrainState,
         totals: Totals,
-        trajectory: Trajectory,
+        rollout: Trajectory,
         key_index: Array,
         step: Array,
     ) -> tuple[TrainState, Totals]:
-        replay, before = state.agent.replay, step - trajectory.is_transition.sum()
+        replay, before = state.agent.replay, step - rollout.is_transition.sum()
         owed = range(*(int(self._agent.updates_due(steps)) for steps in (before, step)))
         state, totals, rewards = self._observe(
-            with_replay(state, None), totals, trajectory, key_index, step
+            with_replay(state, None), totals, rollout, key_index, step
         )
-        steps = trajectory.steps._replace(reward=rewards)
-        replay = self._add(replay, jax.device_get(trajectory._replace(steps=steps, memory=None)))
+        steps = rollout.steps._replace(reward=rewards)
+        replay = self._add(replay, jax.device_get(rollout._replace(steps=steps, memory=None)))
         learning = state.agent
 
         def fetch(index: int) -> tuple[Any, Any]:
@@ -64,34 +64,34 @@ class HostReplay:
                 learning, totals, sent, key_index, np.int32(index), step
             )
             ahead = fetch(index + 1) if index + 1 in owed else None
-            if replay.priorities is not None:
-                replay = self._set_priorities(replay, batch, np.array(priorities))
-        return with_replay(state._replace(agent=self._catch_up(learning)), replay), totals
+            if priorities is not None:
+                replay = self._set_priorities(replay, batch, np.array(priorities)[0])
+        return with_replay(state._replace(agent=self._sync_targets(learning)), replay), totals
 
     def _trace_observe(
         self,
         state: TrainState,
         totals: Totals,
-        trajectory: Trajectory,
+        rollout: Trajectory,
         key_index: Array,
         step: Array,
     ) -> tuple[TrainState, Totals, Array]:
-        rewards, transformed, reports = self._program.transform(
-            state.rewards, trajectory, key_index
+        rewards, transformed, reports = self._program.transforms.apply(
+            state.rewards, rollout, key_index
         )
-        totals = self._program.count_reports(totals, reports, trajectory, step)
-        trajectory = transformed
-        agent_state = self._agent.observe(state.agent, trajectory)
-        return TrainState(agent_state, rewards), totals, trajectory.steps.reward
+        totals = self._program.count_rollout(totals, reports, rollout, step)
+        agent_state = self._agent.observe(state.agent, transformed)
+        return TrainState(agent_state, rewards), totals, transformed.steps.reward
 
     def _trace_draw(self, replay: Tree, key_index: Array, index: Array) -> Tree:
-        return self._agent.draw(replay, self._program.keys(key_index)[0], index)
+        return self._agent.draw(replay, self._program.transforms.agent_key(key_index), index)
 
     def _trace_train(
         self, state: Tree, totals: Totals, batch: Tree, key_index: Array, index: Array, step: Array
-    ) -> tuple[Tree, Totals, Array]:
-        key = self._program.keys(key_index)[0]
-        learner, priorities, metrics = self._agent.train(state, batch, key, index)
+    ) -> tuple[Tree, Totals, Array | None]:
+        key = self._program.transforms.agent_key(key_index)
+        batches = jax.tree.map(lambda x: x[None], batch)
+        learner, priorities, metrics = self._agent.learn_from_batches(state, batches, key, index)
         totals = self._program.totals.add_updates(totals, metrics, step)
         return state._replace(learner=learner), totals, priorities
 

@@ -22,7 +22,7 @@ class IdleWatch:
     def count(
         self, *, acting: float, stepping: float, learning: float, updates: Callable[[], int]
     ) -> None:
-        """The seconds of one row. `updates` waits for the device, so it is seldom called."""
+        """The seconds of one timestep. `updates` waits for the device, so it is seldom called."""
         # A lone environment also waits for each action's round trip. The quickest is only that;
         # the others may have queued behind an update.
         self._round_trip = min(self._round_trip, acting)

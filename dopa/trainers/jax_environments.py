@@ -1,4 +1,4 @@
-"""A gymnasium `FuncEnv` as lanes of rows, in pure functions."""
+"""A batch of gymnasium `FuncEnv`s, stepped by pure functions."""
 
 import copy
 from typing import Any, NamedTuple
@@ -11,19 +11,19 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from dopa.envs.actions import action_placer, check_can_mask, find_action_mask
 from dopa.envs.batch import EnvRules
-from dopa.envs.interface import DEFAULT_WRAPPERS, is_functional, name_of
+from dopa.envs.interface import is_functional, name_of, wrappers_of
 from dopa.errors import DopaError
 from dopa.types import Array, EnvSpec, Step, Tree, array_dtype, map_space
 
 _NO_LIMIT = np.iinfo(np.int32).max
 
 
-class Lanes(NamedTuple):
+class EnvStates(NamedTuple):
     state: Tree
-    row: Step
+    row: Step  # the current timestep; checkpoints know it by this name
     score: Array  # this and `length` are of the episode so far
     length: Array
-    is_sound: Array  # False for good once a row was not finite, or had no legal action
+    is_sound: Array  # False for good once a timestep was not finite, or had no legal action
 
     def check_sound(self, phase: str) -> None:
         if not (is_sound := np.array(self.is_sound)).all():
@@ -35,7 +35,7 @@ class Lanes(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """For each of some rows, [..., B]."""
+    """For each of some timesteps, [..., B]."""
 
     is_step: Array  # whether a step led to it
     score: Array
@@ -45,8 +45,10 @@ class Endings(NamedTuple):
 class JaxEnvironments:
     """It calls the environment as gymnasium's own shell does: without `params`."""
 
+    num_workers = 0
+
     def __init__(self, env: Any, num_envs: int, rules: EnvRules) -> None:
-        limits = [vars(each).get("_max_episode_steps") for each in _wrappers_of(env)]
+        limits = [vars(each).get("_max_episode_steps") for each in wrappers_of(env)]
         self._limit = min(filter(None, [*limits, rules.max_steps_per_episode, _NO_LIMIT]))
         self._env = getattr(getattr(env, "unwrapped", env), "func_env", env)
         shell = as_gym_environment(env)
@@ -69,46 +71,46 @@ class JaxEnvironments:
         first = jax.eval_shape(self._env.initial, key)
         self._state_shapes = jax.eval_shape(self._env.transition, first, action, key)
 
-    def start(self, key: Array) -> Lanes:
+    def start(self, key: Array) -> EnvStates:
         return jax.vmap(self._start)(self._keys(key))
 
     def advance(
-        self, lanes: Lanes, actions: Array, key: Array, moving: Array | None = None
-    ) -> tuple[Lanes, Endings]:
-        """Moves every lane one row on: a step, or after a last row a new episode.
+        self, states: EnvStates, actions: Array, key: Array, moving: Array | None = None
+    ) -> tuple[EnvStates, Endings]:
+        """Moves each one timestep on: a step, or a reset where an episode is over.
 
         Args:
-            moving: False for lanes that stay at their last row.
+            moving: False for environments that wait at their episode's end.
         """
-        moved = jax.vmap(self._advance)(lanes, actions, self._keys(key))
+        moved = jax.vmap(self._advance)(states, actions, self._keys(key))
         if moving is not None:
-            moved = jax.vmap(_either)(moving, moved, lanes)
-        is_step = ~lanes.row.is_last
+            moved = jax.vmap(_either)(moving, moved, states)
+        is_step = ~states.row.is_last
         return moved, Endings(is_step, moved.score, moved.length * (is_step & moved.row.is_last))
 
     def _keys(self, key: Array) -> Array:
         return jax.random.key_data(jax.random.split(key, self.spec.num_envs))
 
-    def _advance(self, lane: Lanes, action: Array, key: Array) -> Lanes:
-        moved = _either(lane.row.is_last, self._start(key), self._step(lane, action, key))
-        return moved._replace(is_sound=moved.is_sound & lane.is_sound)
+    def _advance(self, before: EnvStates, action: Array, key: Array) -> EnvStates:
+        moved = _either(before.row.is_last, self._start(key), self._step(before, action, key))
+        return moved._replace(is_sound=moved.is_sound & before.is_sound)
 
-    def _start(self, key: Array) -> Lanes:
+    def _start(self, key: Array) -> EnvStates:
         state = self._env.initial(key)
         zero, no = jnp.float32(0), jnp.bool(False)
-        return self._lane(state, key, self._env.state_info(state), zero, no, zero, jnp.int32(0))
+        return self._arrive(state, key, self._env.state_info(state), zero, no, zero, jnp.int32(0))
 
-    def _step(self, lane: Lanes, action: Array, key: Array) -> Lanes:
+    def _step(self, before: EnvStates, action: Array, key: Array) -> EnvStates:
         env, action = self._env, self._place(action).astype(self._action_dtype)
-        state = env.transition(lane.state, action, key)
-        reward = jnp.float32(env.reward(lane.state, action, state, key)).reshape(())
+        state = env.transition(before.state, action, key)
+        reward = jnp.float32(env.reward(before.state, action, state, key)).reshape(())
         terminated = jnp.bool(env.terminal(state, key)).reshape(())
-        info = env.transition_info(lane.state, action, state)
-        return self._lane(
-            state, key, info, reward, terminated, lane.score + reward, lane.length + 1
+        info = env.transition_info(before.state, action, state)
+        return self._arrive(
+            state, key, info, reward, terminated, before.score + reward, before.length + 1
         )
 
-    def _lane(
+    def _arrive(
         self,
         state: Tree,
         key: Array,
@@ -117,7 +119,7 @@ class JaxEnvironments:
         terminated: Array,
         score: Array,
         length: Array,
-    ) -> Lanes:
+    ) -> EnvStates:
         seen = self._env.observation(state, key)
         observation = map_space(_read_field, self.spec.observation_space, seen)
         is_last = terminated | (length >= self._limit)
@@ -128,24 +130,13 @@ class JaxEnvironments:
             checks.append(mask.any() | is_last)
             mask |= ~mask.any()
         discount = jnp.float32(~(terminated | info.get("life_lost", False)))
-        row = Step(observation, reward, discount, length == 0, is_last, mask)
+        timestep = Step(observation, reward, discount, length == 0, is_last, mask)
         state = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, self._state_shapes)
-        return Lanes(state, row, score, length, jnp.array(checks).all())
+        return EnvStates(state, timestep, score, length, jnp.array(checks).all())
 
     def _first_mask(self, key: Array) -> Any:
         state = self._env.initial(key)
         return find_action_mask(self._env.observation(state, key), self._env.state_info(state))
-
-
-def can_compile(env: Any) -> bool:
-    is_vector = isinstance(env, gymnasium.vector.VectorEnv)
-    return is_functional(env) and not is_vector and not foreign_wrapper(env)
-
-
-def foreign_wrapper(env: Any) -> str | None:
-    """The name of a wrapper whose work compiled training would leave out."""
-    foreign = (each for each in _wrappers_of(env) if type(each) not in DEFAULT_WRAPPERS)
-    return next((type(each).__name__ for each in foreign), None)
 
 
 def as_gym_environment(env: Any) -> Any:
@@ -157,12 +148,8 @@ def as_gym_environment(env: Any) -> Any:
     return FunctionalJaxEnv(compiled, {"name": type(env).__name__, "render_modes": []})
 
 
-def _either(condition: Array, lane: Lanes, otherwise: Lanes) -> Lanes:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), lane, otherwise)
-
-
-def _wrappers_of(env: Any) -> list[gymnasium.Wrapper]:
-    return [env, *_wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+def _either(condition: Array, chosen: EnvStates, otherwise: EnvStates) -> EnvStates:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
 
 
 def _read_field(space: Any, value: Array) -> Array:

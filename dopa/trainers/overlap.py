@@ -7,10 +7,12 @@ import jax
 
 from dopa.checkpoint import trees
 from dopa.trainers.program import TrainState
-from dopa.trainers.stepped import Training
+from dopa.trainers.protocols import Progress
+from dopa.trainers.stepped import SteppedTrainer
+from dopa.types import Trajectory
 
 
-class OverlappedTraining(Training):
+class OverlappedTrainer(SteppedTrainer):
     """A rollout is played with the policy from before the `learn` that runs beside it.
 
     The lag is always that one call, however long anything takes, so runs repeat.
@@ -22,26 +24,23 @@ class OverlappedTraining(Training):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._copy = self._program.compiler.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
-        self._acting_policy = self._copy(self._acting_policy)  # `learn` takes the state's own
+        self._collector.policy = self._copy(self._collector.policy)  # `learn` takes the state's own
         self._thread = futures.ThreadPoolExecutor(1)  # on a GPU, a compiled loop holds its caller
 
-    def get_progress(self) -> dict[str, Any]:
-        return super().get_progress() | {"acting_policy": trees.to_numpy(self._acting_policy)}
+    def get_progress(self) -> Progress:
+        return super().get_progress() | {"acting_policy": trees.to_numpy(self._collector.policy)}
 
-    def restore(
-        self, state: TrainState, progress: dict[str, Any], restore_environments: bool
-    ) -> int:
+    def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         cut_short = super().restore(state, progress, restore_environments)
-        policy = self._acting_policy
+        policy = self._collector.policy
         if "acting_policy" in progress:  # not if the run began without overlap
             policy = trees.from_numpy(policy, progress["acting_policy"])
-        self._acting_policy = self._copy(policy)
+        self._collector.policy = self._copy(policy)
         return cut_short
 
-    def _learn(self, *arguments: Any) -> None:
-        self._acting_policy = self._copy(jax.tree.leaves(self.policy))
-        self._extras = self._copy(self._extras)  # `act` takes these, and the trajectory needs them
-        self._waiting = arguments
+    def _learn(self, rollout: Trajectory, *arguments: Any) -> None:
+        self._collector.policy = self._copy(jax.tree.leaves(self.policy))
+        self._waiting = rollout._replace(extras=self._copy(rollout.extras)), *arguments
 
     def _after_acting(self) -> None:
         """Only now, or the device would make that action wait for the whole update."""

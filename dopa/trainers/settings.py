@@ -1,4 +1,4 @@
-"""What gin binds as `Runner.*` and `Checkpointer.*`."""
+"""What gin binds as `Runner.*`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from dopa.envs.text import MAX_WORDS
 from dopa.errors import DopaError
 from dopa.machine import cores
 from dopa.runtime.precision import ComputeDtype
+from dopa.trainers.features import Feature, check_features
 
 _MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
 _MOST_SEEDS = 4096
-_WITHOUT_ACTORS = "num_seeds", "num_workers", "curriculum", "overlap_updates", "replay_memory"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,12 +24,12 @@ class RunnerSettings:
         create_agent_fn: Any callable from an `EnvSpec` to an agent.
         create_environment_fn: Any callable that returns a new `gymnasium.Env`, `VectorEnv` or
             `FuncEnv`. Evaluation calls it in the gin scope `eval`.
-        num_seeds: With a JAX environment, trains this many seeds from `seed` on, all at once.
+        num_seeds: Trains this many seeds from `seed` on, all at once and in one process.
         num_workers: Processes that share the environments. With 0 they step in this one; 'auto'
             spreads them over the cores, in any run that can have workers.
         num_actors: Processes on Ray that each play `num_envs` environments, while this one learns.
         cpus_per_actor: What each asks a cluster for.
-        worker_timeout_seconds: How long a worker or an actor may take over one row.
+        worker_timeout_seconds: How long a worker or an actor may take over one step.
         reset_ahead: A spare instance of each environment resets while the other plays.
         evaluation_steps: Episodes start until this many steps are taken; all of them are played to
             their end. 0 skips evaluation.
@@ -86,8 +86,7 @@ class RunnerSettings:
                 f"Runner.num_iterations x Runner.training_steps is {self.total_steps:,} steps, and "
                 f"a run can count up to {_MOST_STEPS:,}. Lower one of them."
             )
-        for name in _WITHOUT_ACTORS if self.num_actors else ():
-            self.refuse(name, unless="Runner.num_actors is 0")
+        check_features(self.features)
         if self.num_workers != "auto" and self.num_workers > self.num_envs:
             raise DopaError(
                 f"Runner.num_workers = {self.num_workers} is more than Runner.num_envs = "
@@ -101,26 +100,43 @@ class RunnerSettings:
         if self.seeds[-1] >= 2**32:
             raise DopaError("The last of Runner.num_seeds would pass 2**32 - 1. Lower Runner.seed.")
 
-    def refuse(self, name: str, unless: str) -> None:
-        """For a setting that this run could only ignore."""
-        if getattr(self, name) not in (getattr(RunnerSettings, name), "auto"):
-            raise DopaError(f"Runner.{name} applies only where {unless}. Leave it unbound.")
+    @property
+    def features(self) -> set[Feature]:
+        """Those that show before the agent and the environments are created."""
+        is_used = {
+            Feature.SEVERAL_ENVS: self.num_envs > 1,
+            Feature.SEVERAL_SEEDS: self.num_seeds > 1,
+            Feature.SEVERAL_DEVICES: self.num_devices > 1,
+            Feature.WORKERS: self.num_workers not in (0, "auto"),
+            Feature.ACTORS: self.num_actors,
+            Feature.RESET_AHEAD: self.reset_ahead,
+            Feature.OVERLAP: self.overlap_updates,
+            Feature.HOST_REPLAY: self.replay_memory == "host",
+            Feature.DEVICE_REPLAY: self.replay_memory == "device",
+            Feature.BFLOAT16: self.compute_dtype == "bfloat16",
+            Feature.INITIAL_POLICY: self.initial_policy is not None,
+            Feature.REWARD_TRANSFORMS: self.reward_transforms,
+            Feature.CURRICULUM: self.curriculum,
+            Feature.SELF_PLAY: getattr(self.curriculum, "plays_past_policies", False),
+        }
+        return {feature for feature, value in is_used.items() if value}
 
-    def env_rules(self, phase: str) -> EnvRules:
+    def env_rules(self, phase: str, seed: int, first_index: int = 0) -> EnvRules:
         return EnvRules(
-            self.seed,
+            seed,
             phase,
             self.max_steps_per_episode,
             self.use_action_mask,
             self.max_words,
             self.reset_ahead,
             seeds_globals=True,
+            first_index=first_index,
         )
 
     @property
     def automatic_workers(self) -> int:
         """What `num_workers = 'auto'` gives environments that step in Python, each by itself."""
-        if self.num_actors or getattr(self.curriculum, "needs_local_environments", False):
+        if self.num_actors or Feature.SELF_PLAY in self.features:  # each worker would load JAX
             return 0
         return cores.workers_for(self.num_envs)
 
@@ -134,22 +150,3 @@ class RunnerSettings:
 
 
 configurable(RunnerSettings, name="Runner")
-
-
-@configurable
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Checkpointer:
-    """When to save, and what to keep.
-
-    Attributes:
-        interval_seconds: The time from the end of one checkpoint to the start of the next.
-        keep_last: How many checkpoints to keep.
-        keep_policy_every: Keeps the policy of every Kth iteration, in `policies/iteration_N`.
-        keep_best_policy: Keeps the policy of the best iteration in `policies/best`, judged by the
-            evaluation return, or by the training return where there is no evaluation.
-    """
-
-    interval_seconds: NonNegative = 300.0
-    keep_last: Count = 3
-    keep_policy_every: Count | None = None
-    keep_best_policy: bool = False

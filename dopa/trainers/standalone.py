@@ -30,7 +30,7 @@ class StandalonePolicy:
         """
         self._memory, self._is_first = self._blank_memory, True
         if seed is not None:
-            self._seed, self._rows = seed, 0
+            self._seed, self._timesteps = seed, 0
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, both as the environment has them.
@@ -38,10 +38,10 @@ class StandalonePolicy:
         A policy that was trained with `info["action_mask"]` needs that too.
         """
         observed, mask = self._reader.read(observation), self._read_mask(observation, action_mask)
-        row = Step(observed, np.float32(0), np.float32(1), self._is_first, False, mask)
-        row_key_index = key_index(self._seed, Stream.EVALUATE, self._rows)
-        action, self._memory = self._act(self._policy, self._memory, stack([row]), row_key_index)
-        self._rows, self._is_first = self._rows + 1, False
+        timestep = Step(observed, np.float32(0), np.float32(1), self._is_first, False, mask)
+        key = key_index(self._seed, Stream.EVALUATE, self._timesteps)
+        action, self._memory = self._act(self._policy, self._memory, stack([timestep]), key)
+        self._timesteps, self._is_first = self._timesteps + 1, False
         return self._convert(np.array(action)[0])
 
     def _read_mask(self, observation: Any, action_mask: Any) -> Any:

@@ -1,7 +1,7 @@
 """Starting a run from another's weights."""
 
 from dopa.checkpoint import trees
-from dopa.checkpoint.policy_folder import read_policy
+from dopa.compat.checkpoints import read_any_policy
 from dopa.envs.spec_json import space_to_json
 from dopa.errors import DopaError
 from dopa.trainers.program import Program
@@ -12,7 +12,7 @@ from dopa.types import Policy
 def read_initial_policy(settings: RunnerSettings, program: Program, env_name: str) -> Policy | None:
     if settings.initial_policy is None:
         return None
-    stored, spec = read_policy(settings.initial_policy), program.spec
+    stored, spec = read_any_policy(settings.initial_policy), program.spec
     try:
         if space_to_json(stored.spec.action_space) != space_to_json(spec.action_space):
             raise DopaError(

@@ -1,1 +1,0 @@
-"""Training with a JAX environment, where acting and learning are one compiled program."""

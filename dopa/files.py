@@ -1,6 +1,5 @@
 """Writing files that survive a kill or a power cut, and reading versioned ones."""
 
-import codecs
 import errno
 import hashlib
 import json
@@ -83,7 +82,8 @@ def to_json(record: dict[str, Any]) -> bytes:
 
 def json_lines(content: bytes) -> list[bytes]:
     """Without blank ones, or a last one that is still being written."""
-    lines = [line for line in content.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()]
+    text = content.decode("utf-8-sig", errors="replace")
+    lines = [line for line in text.encode().splitlines() if line.strip()]
     if lines and not content.endswith((b"\n", b"\r")) and not lines[-1].rstrip().endswith(b"}"):
         lines.pop()
     return lines

@@ -1,6 +1,6 @@
 """Finding gin files, and reading them however an editor saved them."""
 
-import codecs
+import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -42,16 +42,8 @@ def _is_file(path: Path) -> bool:
 
 
 def read_text(path: Path) -> str:
+    """Bytes that are not UTF-8 or UTF-16 may be in a comment. The parser refuses them elsewhere."""
     try:
-        content = path.read_bytes()
+        return path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")
     except OSError as error:
         raise DopaError(f"Cannot read {path}: {error.strerror}.") from None
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    # Bytes of another encoding do no harm in a comment; the parser refuses them elsewhere.
-    text = content.decode(encoding, errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -44,12 +44,28 @@ class ChildModule(ParentModule):
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 )
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_as_editors_save_them(tmp_path, encoding, newline):
     (tmp_path / "a.gin").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     dopa.configure(tmp_path / "a.gin")
     assert gin.query_parameter("Runner.seed") == 7
     assert gin.query_parameter("create_atari_environment.game_name") == "Qbert"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["gr\u00f6\u00dfe", "\u5b66\u4e60", "\U0001f600"])
+def test_quoted_text_is_never_taken_for_another_encoding(tmp_path, encoding, text):
+    (tmp_path / "a.gin").write_text(f"A='{text}'", encoding)
+    dopa.configure(tmp_path / "a.gin")
+    assert gin.query_parameter("%A") == text
+
+
+def test_another_encoding_is_refused_only_outside_comments(tmp_path):
+    (tmp_path / "a.gin").write_text("# \u5b66\u4e60\nA = 1\n", "gbk")
+    dopa.configure(tmp_path / "a.gin")
+    (tmp_path / "a.gin").write_text("A = '\u5b66\u4e60\u7387'\n", "gbk")
+    with pytest.raises(dopa.DopaError, match="save it as UTF-8"):
+        dopa.configure(tmp_path / "a.gin")
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,8 @@ def _where_held(ring: Ring | RemoteRing, function: Any, *arguments: Any) -> tupl
 
 
 def _pack(ring: Ring, start: int, count: int) -> tuple[Ring, bytes]:
-    pieces = list(plain_data.pack_in_pieces(trees.by_name(_read_rows(ring.rows, start, count))))
-    stream = zstandard.ZstdCompressor(level=1).compressobj(size=sum(map(len, pieces)))
-    return ring, b"".join([*map(stream.compress, pieces), stream.flush()])
+    rows = trees.by_name(_read_rows(ring.rows, start, count))
+    return ring, zstandard.compress(plain_data.pack(rows), level=1)
 
 
 def _unpack(ring: Ring, start: int, count: int, content: bytes) -> tuple[Ring, None]:

@@ -165,7 +165,19 @@ def test_plain_data_keeps_types_and_refuses_objects():
             plain_data.pack(value)
 
 
-def test_packing_in_pieces_reads_back():
-    arrays = {"a": np.eye(3, dtype=bool).T, "b": np.zeros((2, 0)), "c": jnp.ones(2, jnp.bfloat16)}
-    stored = plain_data.unpack(b"".join(plain_data.pack_in_pieces(arrays)))
-    assert plain_data.pack(stored) == plain_data.pack(arrays)
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.arange(6.0)[::-2],
+        np.broadcast_to(True, (2, 2)),
+        np.zeros((2, 0)),
+        np.array(1.5),
+        np.array(["", "text"]),
+        jnp.ones(2, jnp.bfloat16),
+    ],
+    ids=lambda array: f"{array.dtype}{array.shape}",
+)
+def test_arrays_read_back_however_they_lie_in_memory(array):
+    stored = plain_data.unpack(plain_data.pack(array))
+    np.testing.assert_array_equal(stored, np.asarray(array), strict=True)

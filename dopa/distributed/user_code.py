@@ -1,20 +1,22 @@
 """Taking the user's own modules along, to nodes that lack them or have other versions.
 
-Ray's `py_modules` can only be given to `ray.init`, which is not always dopa's to call.
+Ray uploads `py_modules` only in `ray.init`, which the user's program may have called already. It
+also imports its copy where the original is at hand, away from the data files beside it.
 """
 
 import contextlib
 import dataclasses
-import importlib.machinery
-import shutil
+import importlib.util
+import os
 import sys
 import sysconfig
 import tempfile
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
 
 from dopa import files
 from dopa.downloads import cache_folder
+from dopa.errors import DopaError
 
 _INSTALLED = {"site-packages", "dist-packages"}
 
@@ -27,25 +29,30 @@ class Module:
     root: str  # the folder that it was imported from
     sources: dict[str, bytes]  # by their paths from there
 
-    def place_here(self) -> str:
-        """A folder to import it from. One that has it already may have its data files too."""
-        for root in self.root, *sys.path:
-            with contextlib.suppress(OSError):
-                if all(
-                    Path(root, name).read_bytes() == text for name, text in self.sources.items()
-                ):
-                    return root
+    def is_importable(self) -> bool:
+        """Whether an import in this process finds this very code."""
+        with contextlib.suppress(OSError):
+            if spec := importlib.util.find_spec(self.name):
+                root = _path_of(spec).parent
+                return all((root / name).read_bytes() == x for name, x in self.sources.items())
+        return False
+
+    def copy_here(self) -> str:
+        """Returns a folder that holds nothing else, and so hides no other module."""
         folder = cache_folder() / "user_code" / files.checksum(repr(self.sources).encode())[:24]
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            partial = Path(tempfile.mkdtemp(dir=folder.parent))
-            for name, text in self.sources.items():
-                (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                (partial / name).write_bytes(text)
-            try:
-                partial.rename(folder)
-            except OSError:  # another process was quicker
-                shutil.rmtree(partial)
+        try:
+            if not folder.exists():
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder.parent) as partial:
+                    for name, text in self.sources.items():
+                        Path(partial, name).parent.mkdir(parents=True, exist_ok=True)
+                        Path(partial, name).write_bytes(text)
+                    Path(partial).rename(folder)
+        except OSError as error:
+            if not os.path.isdir(folder):  # noqa: PTH112  # or another process was quicker
+                raise DopaError(
+                    f"A node cannot store your module {self.name}: {error}. Set DOPA_CACHE_DIR."
+                ) from None
         return str(folder)
 
 
@@ -56,7 +63,7 @@ def collect() -> list[Module]:
         spec = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
         if spec is None or spec.name != name or "." in name or name in ("dopa", "__main__"):
             continue
-        path = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "?"))
+        path = _path_of(spec)
         is_installed = _INSTALLED & set(path.parts) or path.is_relative_to(standard_library)
         if is_installed or path.name.removesuffix(".py") != name or not path.exists():
             continue
@@ -67,15 +74,10 @@ def collect() -> list[Module]:
 
 
 def install(modules: list[Module]) -> None:
-    sys.meta_path.insert(0, _Finder({module.name: module for module in modules}))
-    sys.path += {module.root for module in modules} - set(sys.path)  # for what they import later
+    """Through `sys.path`, which the processes that this one spawns inherit."""
+    sys.path += [root for root in dict.fromkeys(x.root for x in modules) if root not in sys.path]
+    sys.path[:0] = [module.copy_here() for module in modules if not module.is_importable()]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Finder:
-    modules: dict[str, Module]
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name not in self.modules:
-            return None
-        return importlib.machinery.PathFinder.find_spec(name, [self.modules[name].place_here()])
+def _path_of(spec: ModuleSpec) -> Path:
+    return Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "?"))

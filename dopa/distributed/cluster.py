@@ -1,4 +1,8 @@
-"""Starting a Ray that stays on this machine, or joining a cluster."""
+"""Starting a Ray that stays on this machine, or joining a cluster.
+
+Ray has no public way to forget a token, to keep to loopback once imported, or to try an address
+briefly. So its version is bounded: check each `ray._` here against its source before raising that.
+"""
 
 import contextlib
 import dataclasses
@@ -26,6 +30,7 @@ from dopa.downloads import cache_folder
 from dopa.errors import DopaError, missing_extra
 from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 
+_REQUIREMENT = "ray>=2.61,<2.62"  # as in setup.cfg
 # Without this, Ray asks the route to a public DNS server for its address, and listens there.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _HOME = "USERPROFILE" if os.name == "nt" else "HOME"
@@ -66,7 +71,7 @@ class Cluster:
 def connected(address: str | None) -> Iterator[Cluster]:
     """Without an address, it takes the Ray that this process is already in, or starts one."""
     if importlib.util.find_spec("ray") is None:
-        raise missing_extra("Running on Ray", "ray", "ray")
+        raise missing_extra("Running on Ray", "ray", _REQUIREMENT)
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
         if address is not None:
             raise DopaError("This process has already joined a Ray. Leave the address out.")

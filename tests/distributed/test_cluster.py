@@ -1,5 +1,6 @@
 """The Ray that dopa starts itself, and addresses that lead to none."""
 
+import configparser
 import ipaddress
 import signal
 import socket
@@ -12,7 +13,7 @@ import pytest
 import dopa
 from dopa.distributed import cluster
 from tests.support.ray_cluster import Watched, is_alive, wait_until
-from tests.support.runs import execute, read_lines, small, toy, train, train_command
+from tests.support.runs import ROOT, execute, read_lines, small, toy, train, train_command
 from tests.support.tiers import tiered
 
 
@@ -68,8 +69,10 @@ def test_an_address_needs_a_host_and_a_port(address):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(dopa.DopaError, match="'ray' extra"), cluster.connected(None):
+    with pytest.raises(dopa.DopaError, match="'ray' extra") as error, cluster.connected(None):
         pass
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    assert f'pip install "{setup["options.extras_require"]["ray"]}"' in error.value.message
 
 
 SCRIPT = """

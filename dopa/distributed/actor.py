@@ -75,10 +75,8 @@ class Actor:
         self.agent = agent = self._create_agent(self.spec)
         self._transforms = RewardTransforms(settings, self.spec)
         self.compiler = Compiler(jax.devices()[:1], settings.compute_dtype)
-        state, length = (
-            jax.eval_shape(agent.init, jax.random.key(0)),
-            length or agent.rollout_length,
-        )
+        state = jax.eval_shape(agent.init, jax.random.key(0))
+        length = length or agent.rollout_length
         acting = Acting(
             agent, self.compiler, self.spec, state, example_timestep(envs), length, Threads.NEVER
         )
@@ -138,7 +136,8 @@ class Actor:
 
     def report(self, steps: Array, content: Any) -> Report:
         episodes, self._episodes = self._episodes, []
-        return Report(int(steps), episodes, content, self._slots and self._slots.take_played())
+        played = self._slots.take_played() if self._slots else None
+        return Report(int(steps), episodes, content, played)
 
     def _create_agent(self, spec: EnvSpec) -> Any:
         return create_agent(self.settings.create_agent_fn, spec)

@@ -39,7 +39,7 @@ class ApeX:
 
     Attributes:
         epsilon: In DQN's family, actor i of N explores with epsilon ** (1 + alpha * i / (N - 1)).
-        rollout_length: Timesteps that an actor plays before it sends them and looks for new weights.
+        rollout_length: Timesteps that an actor plays before it sends them and fetches weights.
         num_shards: Processes that share the replay.
         updates_per_fetch: Batches that a shard sends together. Small ones are not worth a message.
         prefetch: Fetches that the learner asks for ahead.

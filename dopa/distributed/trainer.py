@@ -25,7 +25,7 @@ _SHARED_PATIENCE_SECONDS = 0.002  # where another seed may have work
 
 
 class ActorTrainer(abc.ABC):
-    """A `Trainer`. One thread hands out all the work, so what it does not ask for cannot pile up."""
+    """A `Trainer`. One thread hands out all the work, so nothing piles up unasked."""
 
     is_between_rollouts = True
     lost_with_an_actor = "the rollout that it was playing and its episodes in progress"

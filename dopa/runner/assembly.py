@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -95,11 +96,8 @@ class Assembly:
     ) -> list[Experiment]:
         """One for each seed. This allocates the agent's state."""
         trainers = self.plan.create_trainers(is_resuming, notice, profiler)
-        evaluators = self.plan.create_evaluators() or [None] * len(trainers)
-        return [
-            Experiment(self._settings, trainer, evaluator, profiler)
-            for trainer, evaluator in zip(trainers, evaluators, strict=True)
-        ]
+        pairs = itertools.zip_longest(trainers, self.plan.create_evaluators())
+        return [Experiment(self._settings, *pair, profiler) for pair in pairs]
 
     def _create_agent(self, seed: int) -> Any:
         seed_global_generators(seed, 0)

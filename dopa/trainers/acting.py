@@ -46,9 +46,8 @@ class Acting:
             self.traced = self.step.trace(policy, memory, timestep, key)
         action, _, extras = self.traced.out_info
         _check_action(action, spec)
-        self.trajectory_shapes = Trajectory(
-            shapes_of(timestep, length + 1), *shapes_of((action, extras), length), memory
-        )
+        action, extras = shapes_of((action, extras), length)
+        self.trajectory_shapes = Trajectory(shapes_of(timestep, length + 1), action, extras, memory)
         self._policy_structure = jax.tree.structure(policy)
         self.act = compiler.jit(self._act, threads, donate_argnums=2)
 

@@ -114,10 +114,8 @@ class Program:
         # Even in a run that never evaluates: its policy needs the bindings that this reads.
         evaluate, key = functools.partial(agent.act, training=False), jax.random.key(0)
         jax.eval_shape(evaluate, self.policy_shapes, rollout.memory, timestep, key)
-        needed, steps = (
-            2 * num_seeds * num_bytes(rollout),
-            agent.rollout_length * self.spec.num_envs,
-        )
+        needed = 2 * num_seeds * num_bytes(rollout)
+        steps = agent.rollout_length * self.spec.num_envs
         what = f"A rollout of {steps:,} steps" + " for each of Runner.num_seeds" * (num_seeds > 1)
         check_array_fits(what, needed, (steps, num_seeds), self.compiler.devices[0])
         traced = self._traced_learn.trace(self.state_shapes, rollout, key_index(0, Stream.LEARN))

@@ -40,10 +40,8 @@ class StepRewards:
         self._apply = compiler.jit(self._trace_apply, Threads.WITHIN_OPERATIONS, donate_argnums=0)
 
     def transform(self, before: Step, action: Any, after: Step, step: int) -> Array:
-        rollout, key = (
-            self._rollout(before, action, after),
-            key_index(self._seed, Stream.LEARN, step),
-        )
+        rollout = self._rollout(before, action, after)
+        key = key_index(self._seed, Stream.LEARN, step)
         self.states, self._totals, reward = self._apply(
             self.states, self._totals, rollout, key, np.int32(step)
         )

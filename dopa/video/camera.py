@@ -41,7 +41,7 @@ class Camera:
         """Adds the lane's current row. The episode's last one finishes the video."""
         if self._has_ended:
             return
-        row, picture = self._lane.row, self._take_picture()
+        row, picture = self._lane.timestep, self._take_picture()
         if self._panel:
             self._memory, values = self._values(policy, self._memory, stack([row]))
             q_values, distribution = jax.tree.map(lambda x: np.array(x)[0], values)

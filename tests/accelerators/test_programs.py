@@ -33,7 +33,7 @@ def test_nothing_but_one_conditional_makes_the_host_wait(agent, as_an_accelerato
     environment = None if agent == "sac" else PONG
     wide = "QNetwork.hidden_units = [512]"  # a large kernel has a form of its own
     with assembled(*small(agent, environment), wide, "Runner.num_envs = 5") as assembly:
-        for name, traced in act_and_learn(assembly.loop.program).items():
+        for name, traced in act_and_learn(assembly.plan.program).items():
             found = primitives(traced.jaxpr.jaxpr)
             assert found["dot_general"] and not found["while"]
             assert found["cond"] == (name == "learn" and agent not in ("ppo", "pqn"))

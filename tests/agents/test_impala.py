@@ -12,7 +12,7 @@ def test_anothers_play_is_weighed_by_its_own_policy():
     bindings = *small("impala", toy("Counter", length=1, terminates=True)), "Runner.num_envs = 10"
     bindings += "A2CAgent.update_period = 10", "ImpalaAgent.rho_max = 9"
     with assembled(*bindings) as assembly:
-        agent, shapes = assembly.agent, assembly.loop.program.trajectory_shapes
+        agent, shapes = assembly.agent, assembly.plan.program.acting.trajectory_shapes
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         actions = np.int32([[1] * 8 + [0] * 2])
         trajectory = blank._replace(

@@ -74,7 +74,7 @@ def impala():
     with learner_and_actor("impala") as (training, report):
         print(f"impala: a step, {kilobytes(report) / report.steps:.2f} kB")
         whole = jax.tree.map(
-            lambda x: np.zeros(x.shape, x.dtype), training._program.trajectory_shapes
+            lambda x: np.zeros(x.shape, x.dtype), training._program.acting.trajectory_shapes
         )
         training._receive("actor", None, report._replace(content=whole))
         took, _ = milliseconds(lambda: training._receive("actor", None, report))

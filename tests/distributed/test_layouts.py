@@ -16,7 +16,7 @@ from dopa.distributed.rollout_queue import QueueActor, RolloutJoiner
 from dopa.envs.worker import Recipe
 from dopa.replay.buffer import to_stored
 from dopa.replay.segments import SegmentReplay
-from dopa.runner.assembly import CREATOR
+from dopa.trainers.creation import CREATOR
 from tests.support.agents import AGENTS
 from tests.support.runs import ROOT, assembled, create_experiment, gym, small, toy, train
 from tests.support.tiers import tiered

@@ -70,7 +70,7 @@ def test_every_agent_takes_every_encoder_and_every_kind_of_observation(agent):
     case, grid = AGENTS[agent], spaces.Box(0, 1, (5, 5, 2), np.uint8)
     actions = DISCRETE if case.discrete else CONTINUOUS
     with assembled(*small(agent), create_environment_fn=sampler(EVERYTHING, actions)) as assembly:
-        assert any("DefaultEncoder" in key for key in by_name(assembly.loop.program.policy_shapes))
+        assert any("DefaultEncoder" in key for key in by_name(assembly.plan.program.policy_shapes))
     for name in ENCODERS:
         dopa.configure(gin_bindings=[*case.small, f"{case.name}.encoder = @{name}"])
         is_fixed = name in ("FourierBasis", "RescaleEncoder")

@@ -50,7 +50,7 @@ class OwnNnxNetwork(nnx.Module):
 def test_one_binding_replaces_any_agents_encoder(agent):
     binding = f"{AGENTS[agent].name}.encoder = @OwnEncoder"
     with assembled(*small(agent), binding, "OwnEncoder.width = 1e1") as assembly:
-        weights = by_name(assembly.loop.program.policy_shapes)
+        weights = by_name(assembly.plan.program.policy_shapes)
     assert {x.shape for name, x in weights.items() if name.endswith("own/bias")} == {(10,)}
 
 

@@ -61,7 +61,7 @@ class Ensembles(nn.Module):
 with assembled(*small(), "DQNAgent.network = @Ensembles") as assembly:
     faulthandler.dump_traceback_later(60, exit=True)
     for seed in range(100):
-        jax.block_until_ready(assembly.loop.program.init(key_index(seed, Stream.INIT), None))
+        jax.block_until_ready(assembly.plan.program.init(key_index(seed, Stream.INIT), None))
 """
 
 

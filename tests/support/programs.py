@@ -7,10 +7,10 @@ from dopa.runtime.keys import Stream, key_index
 
 
 def act_and_learn(program):
-    trajectory, key = program.trajectory_shapes, key_index(0, Stream.ACT)
+    trajectory, key = program.acting.trajectory_shapes, key_index(0, Stream.ACT)
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), trajectory.steps)
     policy, totals = jax.tree.leaves(program.policy_shapes), program.totals.empty()
     return {
-        "act": program.act.trace(policy, trajectory.memory, trajectory.extras, row, key),
+        "act": program.acting.act.trace(policy, trajectory.memory, trajectory.extras, row, key),
         "learn": program.learn.trace(program.state_shapes, totals, trajectory, key, np.int32(0)),
     }

@@ -68,11 +68,11 @@ def assembled(*bindings, **runner_arguments):
 
 
 def create_experiment(assembly):
-    return assembly.loop.create_experiments(False, print, Profiler())[0]
+    return assembly.create_experiments(False, print, Profiler())[0]
 
 
 def train_until(condition, folder, *bindings, **runner_arguments):
-    """Presses Ctrl-C at the first row after which `condition(experiment)` holds."""
+    """Presses Ctrl-C at the first timestep after which `condition(experiment)` holds."""
     advance = Experiment.advance
 
     def advance_and_watch(experiment, *arguments):

@@ -81,8 +81,11 @@ def test_the_run_folder(tmp_path, capsys):
 def test_returns_are_null_where_no_episode_ended(tmp_path):
     endless = small("dqn", toy("Counter", length=10**6, clock=False))
     train(tmp_path, *endless, "Runner.max_steps_per_episode = None", "Runner.evaluation_steps = 0")
-    for line in read_lines(tmp_path / "metrics.jsonl"):
+    metrics = read_lines(tmp_path / "metrics.jsonl")
+    assert [(line["env_steps"], line["updates"]) for line in metrics] == [(60, 10), (120, 15)]
+    for line in metrics:
         assert line["train_average_return"] is line["eval_average_return"] is None
+    assert read_lines(tmp_path / "episodes.jsonl") == []
 
 
 def test_one_seed_fixes_the_run_and_evaluation_leaves_training_alone(tmp_path):

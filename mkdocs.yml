@@ -8,7 +8,7 @@ theme:
   name: readthedocs
   highlightjs: false  # it would load from another host
 hooks: [docs/hooks.py]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+markdown_extensions: [footnotes, pymdownx.highlight, pymdownx.superfences]
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -28,6 +28,7 @@ plugins:
             docstring_options: {warn_missing_types: false}
 nav:
   - index.md
+  - concepts.md
   - Tutorials: [tutorial.md, tutorial-tables.md]
   - Manual:
       - configuration.md
@@ -41,6 +42,7 @@ nav:
       - performance.md
       - gpu.md
       - scaling.md
+      - combining.md
       - from-dopamine.md
       - troubleshooting.md
   - Reference: [api.md, gin.md]

@@ -1,64 +1,95 @@
+"""Every config in gin_configs/ is as long as it claims, and learns when it is run."""
+
+import json
+import math
+import re
+
+import gin
+import numpy as np
 import pytest
 
 import dopa
-from dopa.config.operative import unused_bindings
-from dopa.config.sources import SHIPPED
 from tests.benchmarks.learning import TARGETS
+from tests.stored import observe
 from tests.support.opengl import require_opengl
-from tests.support.runs import assembled, create_experiment
-from tests.support.tiers import tiered
+from tests.support.runs import ROOT, read_lines, train
 
-SHORTER = {
-    "DQNAgent": ["min_replay_history = 8", "update_period = 4"],
-    "PQNAgent": ["update_period = 8", "batch_size = 8", "num_epochs = 1"],
-    "A2CAgent": ["update_period = 8"],
-    "BCAgent": ["update_period = 8", "num_updates = 1"],
-    "ESAgent": ["rollout_length = 4"],
-    "SACAgent": ["min_replay_history = 11", "update_period = 1"],
-    "PPOAgent": ["update_period = 8", "batch_size = 8", "num_epochs = 1"],
+CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
+FULL_ATARI_RUN = 50_000_000  # 200M frames
+OTHER_LENGTHS = {  # of the configs that have no shipped curve either
+    100_000: ["der", "drq_eps"],
+    1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
+    10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
+    250_000_000: ["es"],
+    1_000_000_000: ["apex"],
 }
+STEPS = 16  # in each of two iterations
+SIZES = [
+    "Runner.num_iterations = 2",
+    f"Runner.training_steps = {STEPS}",
+    "Runner.num_envs = 2",
+    "Runner.max_steps_per_episode = 6",
+    "ReplayBuffer.max_capacity = 1000",
+    "ReplayBuffer.batch_size = 4",
+    *("DQNAgent.min_replay_history = 8", "DQNAgent.update_period = 4"),
+    *("SACAgent.min_replay_history = 8", "SACAgent.update_period = 2"),
+    *("PQNAgent.update_period = 8", "PQNAgent.batch_size = 8", "PQNAgent.num_epochs = 1"),
+    *("PPOAgent.update_period = 8", "PPOAgent.batch_size = 8", "PPOAgent.num_epochs = 1"),
+    *("BCAgent.update_period = 8", "BCAgent.num_updates = 1"),
+    *("RNDBonus.warmup_steps = 4", "RNDBonus.batch_size = 8"),
+    *("A2CAgent.update_period = 8", "ImpalaAgent.update_period = 8"),
+    *("ESAgent.rollout_length = 4", "ApeX.rollout_length = 8", "CTSBonus.size = 9"),
+]
 
 
-CONFIGS = sorted(path.stem for path in SHIPPED.glob("*.gin"))
-TRACED = "apex_cartpole", "c51", "crossq_pendulum", "dqn_cts_maze", "dqn_tictactoe", "drq_eps"
-TRACED += "es_cartpole_fused", "gail_pendulum", "impala", "munchausen_iqn", "pong_cpu", "pqn"
-TRACED += "acktr_cartpole", "ppo_backward_montezuma", "ppo_miniworld", "quantile", "tqc_pendulum"
+def bound(name, default=None):
+    try:
+        return gin.query_parameter(name)
+    except ValueError:
+        return default
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_every_config_parses_and_keeps_to_its_steps(name, tmp_path):
+def test_every_config_is_as_long_as_its_curve_or_its_protocol(name):
     dopa.configure(f"{name}.gin")
-    assert 0 < dopa.Runner(tmp_path)._settings.total_steps <= TARGETS.get(name, (0, 2**31))[1]
+    iterations, steps = bound("Runner.num_iterations"), bound("Runner.training_steps")
+    assert name not in TARGETS or iterations * steps <= TARGETS[name][1]
+    if (path := ROOT / "baselines_data" / "curves" / f"{name}.json").exists():
+        for run in json.loads(path.read_text())["runs"]:
+            assert len(run["env_steps"]) == iterations
+            assert run["env_steps"][-1] == pytest.approx(iterations * steps, rel=0.05)
+    else:
+        lengths = [length for length, names in OTHER_LENGTHS.items() if name in names]
+        assert [iterations * steps] == (lengths or [FULL_ATARI_RUN])
 
 
-@pytest.mark.parametrize("name", tiered(CONFIGS, quick=["dqn"]))
-def test_every_config_takes_real_updates(name):
-    with shortened(name, "Runner.num_actors = 0") as assembly:
-        training = create_experiment(assembly).training
-        while training.steps < 12 or not training.is_between_rollouts:
-            training.advance()
-        metrics = training.take_metrics()
-    assert metrics["updates"] > 0 and None not in metrics.values()
-
-
-@pytest.mark.parametrize("name", tiered(CONFIGS, TRACED))
-def test_every_config_traces_an_update_and_uses_all_its_bindings(name):
-    with shortened(name) as assembly:
-        assert all("--gin_bindings" in each for each in unused_bindings(assembly.bindings))
-
-
-def shortened(name, *more):
-    if "miniworld" in name:
-        require_opengl()
-    bindings = [f"{agent}.{line}" for agent, lines in SHORTER.items() for line in lines]
-    bindings += ["ReplayBuffer.max_capacity = 1000", "ReplayBuffer.batch_size = 4"]
-    bindings += ["Runner.num_envs = 1", "Runner.num_workers = 0", "CTSBonus.size = 9"]
-    bindings += more
+def smaller(name):
+    """Only sizes and warm-ups: actors, workers, bonuses and curricula all stay."""
+    dopa.configure(f"{name}.gin")
+    bindings = list(SIZES)
+    if bound("Runner.num_actors"):
+        bindings += ["Runner.num_actors = 1", "ApeX.num_shards = 1", "ApeX.updates_per_fetch = 1"]
+        bindings.append("RolloutQueue.rollouts_per_update = 1")
+    if "eval/" in (ROOT / "gin_configs" / f"{name}.gin").read_text():
+        bindings.append("Runner.evaluation_episodes = 1")
+    else:  # it would only repeat training's environment
+        bindings += ["Runner.evaluation_steps = 0", "Runner.evaluation_episodes = None"]
     if "backward" not in name:  # a demonstration fixes the size
         bindings.append("create_atari_environment.screen_size = 36")
-    if name.partition("_")[0] == "es":
-        bindings += ["Runner.num_envs = 2", "Runner.max_steps_per_episode = 6"]
-        bindings.append("Runner.training_steps = 12")  # where a fused call stops
-    if "eval/" not in (SHIPPED / f"{name}.gin").read_text():  # it would only repeat training's
-        bindings.append("Runner.evaluation_steps = 0")
-    return assembled(f"include '{name}.gin'", *bindings)
+    return bindings
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_config_takes_real_updates_and_uses_all_its_bindings(name, tmp_path, capsys):
+    if "miniworld" in name:
+        require_opengl()
+    train(tmp_path, f"include '{name}.gin'", *smaller(name), "Checkpointer.keep_policy_every = 1")
+    assert not re.findall(r"(?m)^    \S+ \(.*\.gin.*", capsys.readouterr().out)
+
+    _, last = read_lines(tmp_path / "metrics.jsonl")
+    assert last["env_steps"] >= 2 * STEPS and last["updates"] > 0
+    assert all(math.isfinite(value) for key, value in last.items() if "return" not in key)
+    before, after = (
+        observe.parameters(tmp_path / "policies" / f"iteration_{index}") for index in (0, 1)
+    )
+    assert np.isfinite(after).all() and (after != before).any()

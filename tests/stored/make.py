@@ -51,7 +51,10 @@ def inside_an_evaluation(timesteps):
 
 
 def kinds():
-    """By name: the moment at which the run is stopped, and its bindings."""
+    """By name: the moment at which the run is stopped, and its bindings.
+
+    The moments look into the Experiment of release 0.1.0. No test imports this file.
+    """
     own, two = "import tests.stored.own_code", "Runner.num_envs = 2"
     quick = "optax.adam.learning_rate = 1e-3"  # so that one update outweighs the tests' tolerance
     value = [two, quick, "DQNAgent.optimizer = @optax.adam()", "ReplayBuffer.max_capacity = 64"]
@@ -154,7 +157,7 @@ def write_kinds(scratch):
         pairs = zip(observe.seed_folders(stopped), observe.seed_folders(resumed), strict=True)
         expected = [expectation(*pair) for pair in pairs]
         # Actors never repeat themselves, and a vector environment starts new episodes.
-        if name not in ("apex", "impala", "es_with_actors", "vector"):
+        if name not in [*observe.WITH_ACTORS, "vector"]:
             unbroken = train(scratch / "unbroken" / name, *bindings)
             for folder, each in zip(observe.seed_folders(unbroken), expected, strict=True):
                 assert observe.weights(folder) == each["weights"]
@@ -166,8 +169,8 @@ def write_kinds(scratch):
 def expectation(stopped, resumed):
     expected = {"weights": observe.weights(resumed), "logs": observe.logs(resumed)}
     if expected["weights"]:
-        expected["actions"] = observe.advice(stopped)
-        assert len(np.unique(expected["actions"])) > 1, f"{stopped} always acts alike"
+        expected["advice"] = advice = observe.advice(stopped)
+        assert advice["q_values"] or len(np.unique(advice["actions"])) > 1, "it always acts alike"
     return expected
 
 

@@ -9,11 +9,11 @@ import pytest
 import dopa
 from dopa import files
 from dopa.checkpoint import policy_folder, store
-from tests.stored.make import actions, outcome
+from tests.stored.observe import actions, outcome
 from tests.support.dopamine import extract
 from tests.support.tiers import tiered
 
-ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
+ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("version_*.tar.xz"))
 
 
 def test_the_current_versions_have_an_archive():

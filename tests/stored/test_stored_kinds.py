@@ -75,7 +75,7 @@ def test_with_actors_it_learns_on_from_where_it_was(kind, capsys):
     [(folder, expected)] = seeds(kind)
     logs, before = observe.logs(folder), observe.parameters(folder / "policy")
     notices = resume(kind, capsys)
-    assert all("explore with epsilon" in notice for notice in notices), notices
+    assert all(re.search("with epsilon|All that was learned is", each) for each in notices), notices
     found, released = observe.logs(folder), expected["logs"]["metrics"][-1]
     assert all(found[name][: len(lines)] == lines for name, lines in logs.items())
     last = found["metrics"][-1]

@@ -45,11 +45,11 @@ class EnvSpec:
 
 
 class Step(NamedTuple):
-    """One row of the stream, for each of B environments.
+    """One timestep of each of B environments.
 
-    An episode's final observation is a row of its own (`is_last`), whose action is ignored. The
-    jump from there to the next `is_first` row is not a transition. The rows of a lead-in, which
-    the agent only watches, are marked `is_last` too; see `Start`.
+    An episode's final observation is a timestep of its own (`is_last`), whose action is ignored.
+    The jump from there to the next `is_first` is not a transition. The timesteps of a lead-in,
+    which the agent only watches, are marked `is_last` too; see `Start`.
     """
 
     observation: Tree
@@ -61,16 +61,16 @@ class Step(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """What happened between two calls of `learn`. Its last row is the next one's first."""
+    """A rollout, between two calls of `learn`. Its last timestep is the next one's first."""
 
     steps: Step  # [T + 1, B, ...]
     actions: Array  # [T, B, ...]
     extras: Tree  # [T, B, ...], as `act` returned them
-    memory: Tree  # [B, ...], as `act` received it at row 0
+    memory: Tree  # [B, ...], as `act` received it at timestep 0
 
     @property
     def is_transition(self) -> Array:
-        """[T, B]: whether row t to row t + 1 was a step of the environment."""
+        """[T, B]: whether timestep t to t + 1 was a step of the environment."""
         return ~self.steps.is_last[:-1]
 
 
@@ -93,7 +93,7 @@ class Agent(Protocol):
     def policy(self, state: Tree) -> Policy: ...
 
     def initial_memory(self, num_envs: int) -> Tree:
-        """What `act` carries from row to row, such as a frame stack."""
+        """What `act` carries from timestep to timestep, such as a frame stack."""
 
     def act(
         self, policy: Policy, memory: Tree, step: Step, key: Array, *, training: bool
@@ -154,8 +154,8 @@ class HasEpsilon(Protocol):
 class HasPopulation(Protocol):
     """An agent that trains in generations, each one whole episode in every environment.
 
-    A lane whose episode is over waits at its last row, taking no steps. Once a rollout ends with
-    all lanes there, they start again together.
+    An environment that finishes early waits for the others; the wait is not counted as steps.
+    Once all have finished, the next rollout starts them again together.
     """
 
     def population_policy(self, state: Tree) -> Policy:
@@ -170,7 +170,7 @@ class Player(Protocol):
     cannot_resume: str  # what it lacks for that; '' if nothing
 
     def respond(self, step: Step, *, training: bool) -> Any:
-        """The environment's own action. It is shown every row, without a batch axis."""
+        """The environment's own action. It is shown every timestep, with no batch axis."""
 
     def get_state(self) -> Any: ...
 
@@ -185,7 +185,7 @@ class RewardTransform(Protocol):
     def __call__(
         self, state: Tree, trajectory: Trajectory, key: Array
     ) -> tuple[Tree, Array, Metrics]:
-        """Returns the next state, the [T, B] rewards of rows 1 to T, and means over the steps."""
+        """Returns the next state, the [T, B] rewards of timesteps 1 to T, and mean metrics."""
 
 
 class Start(NamedTuple):
@@ -194,7 +194,7 @@ class Start(NamedTuple):
     seed: int | None = None  # in place of the episode's own
     options: dict[str, Any] | None = None  # for `reset`
     actions: Sequence[Any] | np.ndarray = ()  # the environment's own, before the agent takes over
-    lead_in: int = 0  # the agent sees the rows of this many of the last, to fill its memory
+    lead_in: int = 0  # the agent watches this many of the last, to fill its memory
     max_steps: int | None = None  # of the agent's
 
 

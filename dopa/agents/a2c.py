@@ -25,7 +25,7 @@ class A2CAgent(ActorCriticAgent):
         recurrent: Gives the network a memory, trained through the rollout: `@GRU` or `@LSTM`.
         optimizer: RMSProp at 7e-4, with decay 0.99 and eps 1e-5 inside the root, by default.
         lambda_: 1 gives the paper's n-step returns, to the rollout's end.
-        update_period: Rows in a rollout, summed over the environments.
+        update_period: Timesteps in a rollout, summed over the environments.
         vf_coefficient: The weight of the critic's loss, which is half its squared error.
         initial_std: Of Box actions, in units where the bounds are -1 and 1.
         greedy_eval: Evaluation takes the likeliest action rather than a sample.

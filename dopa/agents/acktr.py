@@ -60,7 +60,7 @@ class ACKTRAgent(A2CAgent):
         super().__init__(spec, **kwargs)
         if self.is_recurrent:
             raise DopaError(
-                "ACKTR's Fisher treats rows as independent, so it takes no recurrent network. "
+                "ACKTR's Fisher treats timesteps as independent, so it takes no recurrent network. "
                 "Leave `recurrent` unbound, or use @A2CAgent or @PPOAgent."
             )
         self.trust_region = trust_region

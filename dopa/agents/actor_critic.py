@@ -21,7 +21,7 @@ class Memory(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """A row's observation, and what the network remembered on arriving there."""
+    """A timestep's observation, and what the network remembered on arriving there."""
 
     observation: Tree
     is_first: Array = None
@@ -30,7 +30,7 @@ class Seen(NamedTuple):
 
 class Acted(NamedTuple):
     log_prob: Array
-    state: Tree = None  # after the row
+    state: Tree = None  # after the timestep
 
 
 class ActorCriticAgent(RolloutAgent):
@@ -82,7 +82,7 @@ class ActorCriticAgent(RolloutAgent):
     def predict(
         self, params: Tree, seen: Seen, action_mask: Array | None, length: int = 1
     ) -> tuple[Any, Array, Tree]:
-        """Distributions over actions, values, and the state after each `length` rows."""
+        """Distributions over actions, values, and the state after each `length` timesteps."""
         if self.is_recurrent:
             starts = jax.tree.map(lambda x: x[::length], seen.state)
             (outputs, value), changed = self.network.apply(

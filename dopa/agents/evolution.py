@@ -46,7 +46,7 @@ class ESAgent(AgentBase):
         sample_actions: Draws actions from the network's distribution, in training and evaluation.
             Otherwise both take the likeliest.
         initial_std: Of sampled Box actions, in units where the bounds are -1 and 1.
-        rollout_length: Rows between looks at whether the generation is over.
+        rollout_length: Timesteps between looks at whether the generation is over.
     """
 
     learns_in_parts = True  # `observe` and `next_generation`, which actors call for themselves

@@ -89,7 +89,7 @@ class ImpalaAgent(A2CAgent):
         length = len(steps.is_first)
         stacked = self.inputs.stack_trajectory(trajectory._replace(memory=frames))
         actions = jnp.concatenate([trajectory.actions, trajectory.actions[-1:]])
-        observations, is_first, masks, actions = jax.tree.map(  # each lane's rows in one run
+        observations, is_first, masks, actions = jax.tree.map(  # one run for each environment
             lambda x: split_batch(x.swapaxes(0, 1).reshape(-1, *x.shape[2:])),
             (stacked, steps.is_first, steps.action_mask, actions),
         )

@@ -54,7 +54,7 @@ class Inputs:
         return Policy(params, normalizer, policy.steps + trajectory.is_transition.sum())
 
     def prepare(self, policy: Policy, memory: Tree, step: Step) -> tuple[Tree, Tree]:
-        """The next memory, and the network's inputs for this row."""
+        """The next memory, and the network's inputs for this timestep."""
         memory, stacked = self.stack(memory, step)
         return memory, self.normalize(policy.normalizer, stacked)
 

@@ -26,9 +26,9 @@ class PPOAgent(ActorCriticAgent):
         encoder: Replaces only the network's encoder.
         recurrent: Gives the network a memory: `@GRU` or `@LSTM`.
         optimizer: Adam at 3e-4 with eps 1e-5 by default.
-        update_period: Rows in a rollout, summed over the environments.
-        batch_size: Rows in a minibatch.
-        sequence_length: With `recurrent`, the most rows that a gradient flows back through.
+        update_period: Timesteps in a rollout, summed over the environments.
+        batch_size: Timesteps in a minibatch.
+        sequence_length: With `recurrent`, the most timesteps that a gradient flows back through.
         epsilon: How far the probability ratio may move from 1 before it is clipped.
         vf_coefficient: The weight of the critic's loss, which is half its squared error.
         clip_critic_loss: Also keeps values within `epsilon` of the rollout's.

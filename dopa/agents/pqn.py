@@ -29,7 +29,7 @@ class PQNAgent(RolloutAgent):
         network: A module from observations to [batch, num_actions].
         optimizer: RAdam at 2.5e-4 by default.
         layer_norm: Passed to the network. Turn it off for one that normalises in its own way.
-        update_period: Rows in a rollout, summed over the environments.
+        update_period: Timesteps in a rollout, summed over the environments.
     """
 
     def __init__(

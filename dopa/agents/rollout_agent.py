@@ -44,7 +44,7 @@ class RolloutAgent(abc.ABC):
     With no `batch_size`, an epoch is one update on the whole rollout.
     """
 
-    sequence_length = 1  # a batch consists of runs of this many rows, each from one environment
+    sequence_length = 1  # a batch consists of runs of this many timesteps from one environment
 
     def __init__(
         self,
@@ -114,9 +114,9 @@ class RolloutAgent(abc.ABC):
         examples = self._examples(state.policy, trajectory, value_key)
 
         def update(carry: tuple[Tree, Tree], turn: tuple[Array, Array]) -> tuple[Any, Metrics]:
-            rows, key = turn
-            batch = split_batch(jax.tree.map(lambda x: x[rows], examples))
-            batch = batch._replace(is_transition=batch.is_transition & (rows >= 0))
+            indices, key = turn
+            batch = split_batch(jax.tree.map(lambda x: x[indices], examples))
+            batch = batch._replace(is_transition=batch.is_transition & (indices >= 0))
             params, optimizer_state, metrics = self.update(*carry, batch, key)
             return (params, optimizer_state), metrics
 
@@ -137,7 +137,7 @@ class RolloutAgent(abc.ABC):
         )
 
     def seen(self, policy: Policy, trajectory: Trajectory) -> Tree:
-        """What `choose` gets as observations, at rows 0 to T."""
+        """What `choose` gets as observations, at timesteps 0 to T."""
         return self.inputs.normalize(policy.normalizer, self.inputs.stack_trajectory(trajectory))
 
     def _examples(self, policy: Policy, trajectory: Trajectory, key: Array) -> Examples:
@@ -160,11 +160,11 @@ class RolloutAgent(abc.ABC):
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), examples)
 
     def _minibatches(self, key: Array) -> Array:
-        """Row numbers for all epochs. Where they do not divide evenly, -1 pads them."""
-        length, lanes = self.sequence_length, self.spec.num_envs
-        rows = np.arange(self.rollout_length * lanes).reshape(-1, lanes)
-        rows = np.pad(rows, ((0, -len(rows) % length), (0, 0)), constant_values=-1)
-        sequences = rows.reshape(-1, length, lanes).swapaxes(1, 2).reshape(-1, length)
+        """Indices of examples for all epochs. Where they do not divide evenly, -1 pads them."""
+        length, num_envs = self.sequence_length, self.spec.num_envs
+        indices = np.arange(self.rollout_length * num_envs).reshape(-1, num_envs)
+        indices = np.pad(indices, ((0, -len(indices) % length), (0, 0)), constant_values=-1)
+        sequences = indices.reshape(-1, length, num_envs).swapaxes(1, 2).reshape(-1, length)
         if self.batch_size is None:
             return jnp.tile(sequences.ravel(), (self.num_epochs, 1))
         total = len(sequences)

@@ -126,7 +126,7 @@ class ApeXTrainer(ActorTrainer):
 
     def __init__(self, apex: ApeX, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._apex, num_actors, compiler = apex, self._settings.num_actors, self._program.compiler
+        self._apex, num_actors, compiler = apex, self._settings.num_actors, self._compiler
         replay, self._importance_schedule = _without_schedule(self._agent.replay)
         self._segments = SegmentReplay(replay, apex.rollout_length, apex.num_shards)
         stored = jax.eval_shape(to_stored, self._program.acting.trajectory_shapes)
@@ -222,7 +222,7 @@ class ApeXTrainer(ActorTrainer):
         learner, priorities, metrics = self._agent.learn_from_batches(
             state, batches, key_for(key_index), first
         )
-        totals = self._program.totals.add_updates(totals, metrics, state.steps)
+        totals = self._metrics.add_updates(totals, metrics, state.steps)
         return state._replace(learner=learner, updates=first + count), totals, priorities
 
 

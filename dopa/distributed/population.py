@@ -74,9 +74,8 @@ class PopulationTrainer(ActorTrainer):
         self._unplayed = list(range(self._settings.num_actors))
         self._generation_of: dict[ActorHandle, int] = {}
         self._outcome: Outcome | None = None
-        compiler = self._program.compiler
-        self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
-        self._step = compiler.jit(self._trace_step)
+        self._merge = self._compiler.jit(self._agent.inputs.merge_normalizers)
+        self._step = self._compiler.jit(self._trace_step)
 
     def _actor_role(self, index: int) -> Any:
         return PopulationActor
@@ -120,5 +119,5 @@ class PopulationTrainer(ActorTrainer):
 
     def _trace_step(self, state: State, totals: Totals, outcome: Outcome) -> tuple[State, Totals]:
         metrics = self._agent.metrics(outcome.returns)
-        totals = self._program.totals.add_updates(totals, metrics, outcome.steps)
+        totals = self._metrics.add_updates(totals, metrics, outcome.steps)
         return take_step(self._agent, state, outcome), totals

@@ -15,6 +15,7 @@ from dopa.distributed.cluster import Cluster
 from dopa.distributed.pool import ActorHandle, ActorPool, Inbox
 from dopa.distributed.starts import count_slots
 from dopa.runtime.keys import Stream, key_index
+from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.program import TrainerSetup, TrainState
 from dopa.trainers.protocols import Ended, Progress
@@ -24,10 +25,9 @@ _PATIENCE_SECONDS = 0.2  # between looks at the clock and at Ctrl-C
 _SHARED_PATIENCE_SECONDS = 0.002  # where another seed may have work
 
 
-class ActorTrainer(abc.ABC):
-    """A `Trainer`. One thread hands out all the work, so nothing piles up unasked."""
+class ActorTrainer(TrainerBase, abc.ABC):
+    """One thread hands out all the work, so nothing piles up unasked."""
 
-    is_between_rollouts = True
     lost_with_an_actor = "the rollout that it was playing and its episodes in progress"
 
     def __init__(
@@ -37,11 +37,12 @@ class ActorTrainer(abc.ABC):
         actor_setup: ActorSetup,
         curriculum: CurriculumState | None,
     ) -> None:
+        super().__init__(setup.program.totals, setup.program.compiler, curriculum)
         self._setup, self._settings, self._program = setup, setup.settings, setup.program
         self._cluster, self._actor_setup, self._seed = cluster, actor_setup, actor_setup.seed
         self._agent: Any = setup.program.agent
         self._state = self._initial_state(key_index(self._seed, Stream.INIT))
-        self.totals = self._program.empty_totals()
+        self._reset_totals()
         self.steps = self._updates = self._actors_started = 0
         self._losses = {"lost_actors": 0}
         self._ended: Ended = []
@@ -62,7 +63,7 @@ class ActorTrainer(abc.ABC):
         self._patience = _PATIENCE_SECONDS if is_alone else _SHARED_PATIENCE_SECONDS
         self._wait = setup.profiler.timed("waiting", self._inbox.handle)
         self._timed_learn = setup.profiler.timed("learning", self._learn)
-        self._curriculum, self._slots = curriculum, count_slots(self._program.spec.num_envs)
+        self._slots = count_slots(self._program.spec.num_envs)
         if curriculum:
             curriculum.begin(self, self._send_starts, num_envs=0)
 
@@ -102,38 +103,19 @@ class ActorTrainer(abc.ABC):
         ended, self._ended = self._ended, []
         return ended
 
-    def count_updates(self) -> int:
-        return int(self.totals.updates)
-
-    def longest_awaited_episode(self) -> int:
-        return 0
-
-    def check_finite(self) -> None:
-        self._program.totals.check_finite(self.totals)
-
     def take_metrics(self) -> dict[str, Any]:
-        totals, self.totals = self.totals, self._program.empty_totals()
-        curriculum = self._curriculum.metrics() if self._curriculum else {}
-        return self._program.totals.means(totals) | self._losses | curriculum
+        return super().take_metrics() | self._losses
 
     def get_progress(self) -> Progress:
-        return {
-            "totals": self._program.totals.to_plain(self.totals),
-            "steps": self.steps,
-            "updates": self._updates,
-            "actors": {"started": self._actors_started, "losses": self._losses},
-            "course": self._curriculum and self._curriculum.get_state(),
-        }
+        own = {"steps": self.steps, "updates": self._updates}
+        actors = {"started": self._actors_started, "losses": self._losses}
+        return super().get_progress() | own | {"actors": actors}
 
     def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         self._state, self.steps, self._updates = state, progress["steps"], progress["updates"]
-        self.totals = self._program.compiler.put(
-            self._program.totals.from_plain(progress["totals"])
-        )
         self._actors_started = progress["actors"]["started"]
         self._losses |= progress["actors"]["losses"]
-        if self._curriculum:
-            self._curriculum.set_state(progress.get("course"))
+        self._restore_progress(progress)
         self._setup.notice("The actors start new episodes. All that was learned is restored.")
         return 0
 

@@ -38,7 +38,7 @@ def create_gym_environment(
         import_named_module(module)
     spec = _find_spec(environment_id, may_be_raw_atari=bool(module))
     try:
-        # dopa checks every row itself; gymnasium's checker would answer with a traceback.
+        # dopa checks every timestep itself; gymnasium's checker would give a traceback.
         env = packages.make(spec, **({"disable_env_checker": True} | kwargs))
     except gymnasium.error.DependencyNotInstalled as error:
         for extra, requirement in _EXTRAS.items():

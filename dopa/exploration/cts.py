@@ -73,7 +73,7 @@ class CTSBonus(PseudoCountBonus):
             (seen * jax.nn.one_hot(value, self.levels, dtype=jnp.int32)).sum(-1),
             seen.sum(-1),
         )
-        hits, visits = jnp.maximum(hits, 1), jnp.maximum(visits, 1)  # in a row that does not count
+        hits, visits = jnp.maximum(hits, 1), jnp.maximum(visits, 1)  # where it does not count
         own_before = (hits - 1 + 1 / self.levels) / visits
         own_after = (hits + 1 / self.levels) / (visits + 1)
 

@@ -61,8 +61,8 @@ class PseudoCountBonus(abc.ABC):
             jax.tree.leaves(trajectory.steps.observation)[self._field],
             trajectory.is_transition,
         )
-        rows = self.frames(images[1:].reshape(-1, *self._space.shape)), counts.ravel()
-        model, bonuses = jax.lax.scan(lambda model, row: self.observe(model, *row), model, rows)
+        frames = self.frames(images[1:].reshape(-1, *self._space.shape)), counts.ravel()
+        model, bonuses = jax.lax.scan(lambda model, each: self.observe(model, *each), model, frames)
         bonuses = jnp.where(counts, self._scale * bonuses.reshape(counts.shape), 0)
         metrics = {f"{self.label}_bonus": masked_mean(bonuses, counts)}
         return model, trajectory.steps.reward[1:] + bonuses, metrics

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium import spaces
 
-from dopa.agents.epochs import fit_rows
+from dopa.agents.epochs import fit_one_epoch
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, Fraction, Natural, NonNegative, configurable
@@ -153,20 +153,20 @@ class RNDBonus:
         self, state: State, reached: Tree, counts: Array, key: Array
     ) -> tuple[State, Array]:
         inputs = self._standardize(state.moments, reached)
-        rows = inputs, self._target.apply(state.target, inputs)
+        examples = inputs, self._target.apply(state.target, inputs)
 
-        errors = self._errors(state.predictor, rows).reshape(counts.shape)
+        errors = self._errors(state.predictor, examples).reshape(counts.shape)
         sums = state.errors.update(errors, counts, self._gamma)
         # The first few sums hardly differ, so their deviation alone would be no measure.
         spread = jnp.maximum(sums.moments.scale, sums.moments.mean * (1 - self._gamma))
         bonuses = jnp.where(counts, self._scale * errors / spread, 0)
 
         def epoch(start: tuple[Tree, Tree], key: Array) -> tuple[tuple[Tree, Tree], Array]:
-            return fit_rows(
+            return fit_one_epoch(
                 self._optimizer,
                 lambda params, batch, counts, _: masked_mean(self._errors(params, batch), counts),
                 start,
-                rows,
+                examples,
                 counts.ravel(),
                 key,
                 batch_size=self._batch_size,
@@ -179,8 +179,8 @@ class RNDBonus:
         state = state._replace(predictor=predictor, optimizer_state=optimizer_state, errors=sums)
         return state, bonuses
 
-    def _errors(self, predictor: Tree, rows: tuple[Tree, Array]) -> Array:
-        inputs, targets = rows
+    def _errors(self, predictor: Tree, examples: tuple[Tree, Array]) -> Array:
+        inputs, targets = examples
         return ((self._predictor.apply(predictor, inputs) - targets) ** 2).mean(-1)
 
     def _standardize(self, moments: Tree, observations: Tree) -> Tree:

@@ -1,6 +1,5 @@
 """Behaviour cloning (Pomerleau, 1988): the demonstrated actions are made the likeliest."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -36,8 +35,8 @@ class BCAgent(ActorCriticAgent):
         demonstration: A file that `dopa.record` wrote.
         check_by_replay: Turn it off for an environment that cannot repeat an episode.
         optimizer: Adam at 1e-3 by default.
-        update_period: Rows between two rounds of `num_updates`, summed over the environments.
-        batch_size: Rows of the demonstration in an update.
+        update_period: Timesteps between two rounds of `num_updates`, summed over the environments.
+        batch_size: Timesteps of the demonstration in an update.
         initial_std: Of Box actions. It stays as it is, for a later run to explore with.
         normalize_observations: By the demonstration's statistics.
     """
@@ -94,8 +93,8 @@ class BCAgent(ActorCriticAgent):
             x[:, 0] for x in (expert.steps.is_first[:-1], expert.actions, expert.is_transition)
         )
         seen = Seen(stacked(self.inputs, expert), is_first)
-        rows = Examples(seen, None, actions, None, None, None, counts)
-        sequences = jax.tree.map(self._cut, rows)
+        examples = Examples(seen, None, actions, None, None, None, counts)
+        sequences = jax.tree.map(self._cut, examples)
         return State(policy._replace(normalizer=normalizer), optimizer_state, sequences)
 
     def learn(self, state: Any, trajectory: Trajectory, key: Array) -> tuple[Any, Metrics]:
@@ -121,21 +120,18 @@ class BCAgent(ActorCriticAgent):
         loss = -batch.mean(self.predict_batch(params, batch)[0].log_prob(batch.action))
         return loss, {"loss": loss}
 
-    def _cut(self, rows: Array) -> Array:
-        count = math.ceil(len(rows) / self.sequence_length)
-        padding = [(0, count * self.sequence_length - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-        return jnp.pad(rows, padding).reshape(count, self.sequence_length, *rows.shape[1:])
+    def _cut(self, x: Array) -> Array:
+        padding = [(0, -len(x) % self.sequence_length)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(-1, self.sequence_length, *x.shape[1:])
 
-    def _see(self, policy: Policy, rows: Seen, memory: Tree) -> Seen:
-        return Seen(
-            self.inputs.normalize(policy.normalizer, rows.observation), rows.is_first, memory
-        )
+    def _see(self, policy: Policy, raw: Seen, memory: Tree) -> Seen:
+        return Seen(self.inputs.normalize(policy.normalizer, raw.observation), raw.is_first, memory)
 
     def _starting_states(self, policy: Policy, sequences: Seen) -> Tree:
-        """What the network remembers at each sequence's first row, having watched all before."""
+        """What the network remembers at each sequence's start, having watched all before it."""
 
-        def watch(memory: Tree, rows: Seen) -> tuple[Tree, Tree]:
-            seen = self._see(policy, rows, memory)
+        def watch(memory: Tree, raw: Seen) -> tuple[Tree, Tree]:
+            seen = self._see(policy, raw, memory)
             after = self.predict(policy.params, seen, None, self.sequence_length)[2]
             return after, jax.tree.map(lambda x: x[0], memory)
 

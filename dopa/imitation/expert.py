@@ -1,4 +1,4 @@
-"""A demonstration as an agent would have met it: one lane of rows."""
+"""A demonstration as an agent would have met it: the timesteps of one environment."""
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,10 @@ def as_trajectory(demonstration: Demonstration, spec: EnvSpec) -> Trajectory:
     is_last, discount = np.isin(np.arange(ends[-1] + 1), ends), np.ones(ends[-1] + 1, np.float32)
     discount[ends] = [not each.terminated for each in episodes]
     steps = Step(observations, np.zeros_like(discount), discount, np.roll(is_last, 1), is_last)
-    # A last row's action is ignored, so any will do.
+    # A last timestep's action is ignored, so any will do.
     actions = np.concatenate([[*each.actions, each.actions[-1]] for each in episodes])[:-1]
-    rows = Trajectory(steps, action_reader(spec.action_space, np)(actions), (), None)
-    return jax.tree.map(lambda x: x[:, None], rows)
+    trajectory = Trajectory(steps, action_reader(spec.action_space, np)(actions), (), None)
+    return jax.tree.map(lambda x: x[:, None], trajectory)
 
 
 def stacked(inputs: Inputs, expert: Trajectory) -> Tree:

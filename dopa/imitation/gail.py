@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from gymnasium import spaces
 
-from dopa.agents.epochs import fit_rows
+from dopa.agents.epochs import fit_one_epoch
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, Range, configurable
@@ -30,7 +30,7 @@ class State(NamedTuple):
     normalizer: Tree
     expert: tuple[Tree, Array]  # observations and actions
     experts_ending_rate: Array
-    frames: Tree  # the stack before the trajectory's first row
+    frames: Tree  # the stack before the trajectory's first timestep
     endings: Array  # this and `steps` fade with time
     steps: Array
 
@@ -48,8 +48,8 @@ class GAILReward:
         check_by_replay: Turn it off for an environment that cannot repeat an episode.
         gamma: The agent's, which sums the absorbing state's rewards.
         network: A module from observations and actions to log-odds [batch].
-        optimizer: Adam at 1e-3 by default. The discriminator learns from each row once.
-        batch_size: Rows of the agent's in an update, beside as many of the expert's.
+        optimizer: Adam at 1e-3 by default. The discriminator learns from each step once.
+        batch_size: The agent's steps in an update, beside as many of the expert's.
         normalize_observations: By the demonstration's statistics.
     """
 
@@ -76,16 +76,16 @@ class GAILReward:
     def init(self, key: Array) -> State:
         inputs, expert = self._inputs, self._expert
         normalizer = inputs.update_normalizer(inputs.initial_normalizer(), expert)
-        rows = stacked(inputs, expert), expert.actions[:, 0]
-        rows = jax.tree.map(lambda x: jnp.asarray(x)[expert.is_transition[:, 0]], rows)
+        examples = stacked(inputs, expert), expert.actions[:, 0]
+        examples = jax.tree.map(lambda x: jnp.asarray(x)[expert.is_transition[:, 0]], examples)
         example = self._features(
-            normalizer, jax.tree.map(lambda x: x[np.zeros(EXAMPLES, int)], rows)
+            normalizer, jax.tree.map(lambda x: x[np.zeros(EXAMPLES, int)], examples)
         )
         params = initialize(self._network, key, *example, output_shapes=(EXAMPLES,))
         frames, zero = inputs.initial_memory(self._spec.num_envs), jnp.float32(0)
-        rate = jnp.float32((_terminates(expert).sum() + _PRIOR_ENDINGS) / len(rows[1]))
+        rate = jnp.float32((_terminates(expert).sum() + _PRIOR_ENDINGS) / len(examples[1]))
         optimizer_state = self._optimizer.init(params)
-        return State(params, optimizer_state, normalizer, rows, rate, frames, zero, zero)
+        return State(params, optimizer_state, normalizer, examples, rate, frames, zero, zero)
 
     def __call__(
         self, state: State, trajectory: Trajectory, key: Array
@@ -93,10 +93,10 @@ class GAILReward:
         counts = trajectory.is_transition
         seen = self._inputs.stack_trajectory(trajectory._replace(memory=state.frames))
         seen = jax.tree.map(lambda x: x[:-1], seen)
-        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, trajectory.actions))
+        examples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, trajectory.actions))
 
-        def log_odds(params: Tree, rows: Tree) -> Array:
-            return self._network.apply(params, *self._features(state.normalizer, rows))
+        def log_odds(params: Tree, examples: Tree) -> Array:
+            return self._network.apply(params, *self._features(state.normalizer, examples))
 
         def loss(params: Tree, own: Tree, counts: Array, key: Array) -> Array:
             drawn = jax.random.randint(key, counts.shape, 0, len(state.expert[1]))
@@ -104,8 +104,8 @@ class GAILReward:
             losses = jax.nn.softplus(-of_expert) + jax.nn.softplus(log_odds(params, own))
             return masked_mean(losses, counts) / 2
 
-        (params, optimizer_state), mean_loss = fit_rows(
-            self._optimizer, loss, state[:2], rows, counts.ravel(), key, batch_size=self._batch_size
+        (params, optimizer_state), mean_loss = fit_one_epoch(
+            self._optimizer, loss, state[:2], examples, counts.ravel(), key, self._batch_size
         )
         fading, ends = jnp.exp(-counts.sum() / _RECENT_STEPS), _terminates(trajectory)
         state = state._replace(
@@ -115,7 +115,7 @@ class GAILReward:
             endings=fading * state.endings + ends.sum(),
             steps=fading * state.steps + counts.sum(),
         )
-        rewards = log_odds(params, rows).reshape(counts.shape) + ends * self._absorbed(state)
+        rewards = log_odds(params, examples).reshape(counts.shape) + ends * self._absorbed(state)
         rewards = jnp.where(counts, rewards, 0)
         return state, rewards, {"gail_reward": masked_mean(rewards, counts), "gail_loss": mean_loss}
 
@@ -124,8 +124,8 @@ class GAILReward:
         agents_rate = (state.endings + _PRIOR_ENDINGS) / jnp.maximum(state.steps, 1)
         return self._gamma / (1 - self._gamma) * jnp.log(state.experts_ending_rate / agents_rate)
 
-    def _features(self, normalizer: Tree, rows: tuple[Tree, Array]) -> tuple[Tree, Array]:
-        observations, actions = rows
+    def _features(self, normalizer: Tree, examples: tuple[Tree, Array]) -> tuple[Tree, Array]:
+        observations, actions = examples
         space: Any = self._spec.action_space
         if isinstance(space, spaces.Box):  # as the environment got them, within its bounds
             actions = action_reader(space, jnp)(jax.vmap(action_placer(space, jnp))(actions))

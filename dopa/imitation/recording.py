@@ -45,10 +45,10 @@ def record_episodes(
     try:
         for number in range(episodes):
             takes.append((seed_from(seed, number), []))
-            for row in _play(env, player, takes[-1][0], max_steps):
-                takes[-1][1].append(row)
+            for timestep in _play(env, player, takes[-1][0], max_steps):
+                takes[-1][1].append(timestep)
     finally:
-        recorded = [_to_episode(seed, rows) for seed, rows in takes if len(rows) > 1]
+        recorded = [_to_episode(seed, timesteps) for seed, timesteps in takes if len(timesteps) > 1]
         if recorded:
             write(Demonstration(path, description, recorded))
     return [float(episode.rewards.sum()) for episode in recorded]
@@ -85,7 +85,7 @@ def _play(
         steps += 1
 
 
-def _to_episode(seed: int, rows: list[tuple[Any, ...]]) -> RecordedEpisode:
-    observations, actions, rewards, endings = zip(*rows, strict=True)
+def _to_episode(seed: int, timesteps: list[tuple[Any, ...]]) -> RecordedEpisode:
+    observations, actions, rewards, endings = zip(*timesteps, strict=True)
     fields = [np.array(field) for field in zip(*observations, strict=True)]
     return RecordedEpisode(seed, fields, np.array(actions[1:]), np.array(rewards[1:]), endings[-1])

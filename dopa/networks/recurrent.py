@@ -2,7 +2,7 @@
 
 The batch is sequences laid end to end, as `is_first` [sequences, length] describes them. A layer
 finds each sequence's starting state in the collection 'memory', and leaves its final state there.
-These compute what Flax's cells do, but read all rows' inputs in one product, outside the loop.
+These compute what Flax's cells do, but read all inputs in one product, outside the loop.
 """
 
 from typing import ClassVar
@@ -37,14 +37,15 @@ class _Recurrent(nn.Module):
         kernel = self.param("kernel", nn.initializers.orthogonal(), (self.size, width))
         bias = self.param("bias", nn.initializers.zeros, (width,))
 
-        def step(state: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            state = jnp.where(row[0][:, None], 0, state)
-            state = self.advance(state, row[1], multiply(state[:, : self.size], kernel) + bias)
+        def step(state: Array, timestep: tuple[Array, Array]) -> tuple[Array, Array]:
+            starts, inputs = timestep
+            state = jnp.where(starts[:, None], 0, state)
+            state = self.advance(state, inputs, multiply(state[:, : self.size], kernel) + bias)
             return state, state[:, : self.size]
 
         from_inputs = Dense(width)(self.input_gain * features).reshape(*is_first.shape, width)
-        rows = is_first.T, from_inputs.swapaxes(0, 1)
-        state.value, outputs = jax.lax.scan(step, state.value, rows)
+        timesteps = is_first.T, from_inputs.swapaxes(0, 1)
+        state.value, outputs = jax.lax.scan(step, state.value, timesteps)
         return outputs.swapaxes(0, 1).reshape(len(features), self.size)
 
 

@@ -49,7 +49,7 @@ class StoredTimestep(NamedTuple):
     action_mask: Array | None
     is_first: Array
     is_last: Array
-    # What came of the row; these are blank in the newest.
+    # What came of the timestep; these are blank in the newest.
     action: Array
     extras: Tree
     next_reward: Array
@@ -63,13 +63,13 @@ class ReplayState(NamedTuple):
 
 @configurable
 class ReplayBuffer:
-    """Uniform replay, with one lane for each environment.
+    """Uniform replay, which keeps each environment's timesteps in order.
 
-    An n-step window stops at its episode's last row and at the newest row, and then bootstraps
-    from there with the gamma**k of the k steps that it holds.
+    An n-step window stops at its episode's last timestep and at the newest one, and then
+    bootstraps from there with the gamma**k of the k steps that it holds.
 
     Args:
-        max_capacity: Rows kept, summed over the environments.
+        max_capacity: Timesteps kept, summed over the environments.
         batch_size: Transitions in an update.
     """
 
@@ -125,13 +125,13 @@ class ReplayBuffer:
         return jnp.where(overwritten > 0, overwritten + self.stack_size - 1, 0)
 
     def gather(self, ring: Ring, slot: Array, horizon: int | None = None) -> Batch:
-        """The transitions that start at `slot`, which is place * num_envs + lane."""
-        place, lane = jnp.divmod(slot, self.num_envs)
+        """The transitions that start at `slot`, which is place * num_envs + env_index."""
+        place, env_index = jnp.divmod(slot, self.num_envs)
         rows: StoredTimestep = ring.rows
 
         def at(tree: Tree, places: Array) -> Tree:
-            lanes = lane if places.ndim == 1 else lane[:, None]
-            return jax.tree.map(lambda x: x[places % ring.length, lanes], tree)
+            columns = env_index if places.ndim == 1 else env_index[:, None]
+            return jax.tree.map(lambda x: x[places % ring.length, columns], tree)
 
         def observation_at(places: Array) -> Tree:
             if self.stack_size == 1:
@@ -162,7 +162,7 @@ class ReplayBuffer:
         )
 
     def _attempt(self, ring: Ring, key: Array, attempt: Array) -> Array:
-        """A batch of slots from the rows that may be sampled. Some are episodes' last rows."""
+        """A batch of slots from the rows that may be sampled. Some hold an episode's end."""
         first, key = self.oldest_row(ring), jax.random.fold_in(key, attempt)
         count = (ring.cursor - first) * self.num_envs
         offset = jax.random.randint(key, (self.batch_size,), 0, count)

@@ -11,9 +11,12 @@ from dopa.types import Array, Tree
 
 
 class Ring(NamedTuple):
-    """Row n lies at n % length. Row `cursor` is the newest, and the next write starts on it."""
+    """A row holds one timestep of each environment.
 
-    rows: Tree  # [length, lanes, ...]
+    Row n lies at n % length. Row `cursor` is the newest, and the next write starts on it.
+    """
+
+    rows: Tree  # [length, num_envs, ...]
     cursor: Array
 
     @classmethod

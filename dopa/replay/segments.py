@@ -1,8 +1,8 @@
 """Replay for several streams that arrive in any order: one ring of self-contained segments.
 
-A segment is a stream's new rows, after the few before them that frame stacks and n-step returns
-reach into. Only slots whose stack and return lie inside their segment have a priority above 0.
-In uniform replay, that priority is always 1.
+A segment is an actor's new timesteps, after the few before them that frame stacks and n-step
+returns reach into. Only slots whose stack and return lie inside their segment have a priority
+above 0. In uniform replay, that priority is always 1.
 """
 
 import math
@@ -19,7 +19,7 @@ from dopa.types import Array
 
 
 class SegmentReplay:
-    """A share of `replay`'s capacity. Each segment brings `length` transitions to a lane."""
+    """A share of `replay`'s capacity. A segment has `length` transitions per environment."""
 
     def __init__(self, replay: ReplayBuffer, length: int, shares: int) -> None:
         self._behind, self._ahead = replay.stack_size - 1, replay.update_horizon
@@ -29,7 +29,7 @@ class SegmentReplay:
         self.replay = replay
 
     def init(self, example: StoredTimestep, cursor: int) -> ReplayState:
-        """`example` is [lanes, ...]."""
+        """`example` is [num_envs, ...]."""
         rows = self.num_segments * (self.length + self._context) + 1
         ring = Ring.empty(example, rows)._replace(cursor=jnp.int32(cursor))
         tree = sum_tree.empty(rows * self.replay.num_envs)
@@ -48,7 +48,7 @@ class SegmentReplay:
         return jax.tree.map(lambda x: x[-self._context :].copy(), segment)
 
     def transitions(self, segment: StoredTimestep, numbers: Array) -> Batch:
-        """A number is row * lanes + lane, among the segment's `length` rows of transitions."""
+        """A number is row * num_envs + env_index, among the segment's `length` rows."""
         ring = Ring(segment, jnp.int32(self.length + self._context - 1))
         return self.replay.gather(ring, numbers + self._behind * self.replay.num_envs)
 

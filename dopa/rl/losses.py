@@ -26,7 +26,7 @@ def actor_critic_loss(
     vf_coefficient: float,
     entropy_coefficient: float,
 ) -> tuple[Array, Metrics]:
-    """The mean over the rows that count, and its three terms."""
+    """The mean over the timesteps that count, and its three terms."""
     actor_loss, entropy = masked_mean(actor_losses, counts), masked_mean(entropies, counts)
     critic_loss = 0.5 * masked_mean(squared_errors, counts)
     loss = actor_loss + vf_coefficient * critic_loss - entropy_coefficient * entropy

@@ -24,18 +24,18 @@ def generalized_advantages(
 ) -> Array:
     """Schulman et al. (2016), equation 16, for values [T + 1, ...] and the rest [T, ...].
 
-    `discounts` include gamma. An episode's last row has advantage 0, which ends the sum there
-    while its value still bootstraps the row before.
+    `discounts` include gamma. An episode's last timestep has advantage 0, which ends the sum there
+    while its value still bootstraps the timestep before.
     """
     errors = rewards + discounts * values[1:] - values[:-1]
 
-    def back(advantage_t: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        error, discount, counts = row
+    def back(advantage_t: Array, timestep: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        error, discount, counts = timestep
         advantage_tm1 = jnp.where(counts, error + discount * lambda_ * advantage_t, 0.0)
         return advantage_tm1, advantage_tm1
 
-    rows = errors, discounts, is_transition
-    return jax.lax.scan(back, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
+    timesteps = errors, discounts, is_transition
+    return jax.lax.scan(back, jnp.zeros_like(errors[0]), timesteps, reverse=True)[1]
 
 
 def vtrace(
@@ -56,12 +56,12 @@ def vtrace(
     """
     errors = rewards + discounts * values[1:] - values[:-1]
 
-    def back(gap_t: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        error, discount, counts, ratio = row
+    def back(gap_t: Array, timestep: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        error, discount, counts, ratio = timestep
         rho, later = jnp.minimum(ratio, rho_max), discount * lambda_ * gap_t
         gap_tm1 = jnp.where(counts, rho * error + jnp.minimum(ratio, c_max) * later, 0.0)
         return gap_tm1, (gap_tm1, jnp.where(counts, rho * (error + later), 0.0))
 
-    rows = errors, discounts, is_transition, ratios
-    gaps, advantages = jax.lax.scan(back, jnp.zeros_like(errors[0]), rows, reverse=True)[1]
+    timesteps = errors, discounts, is_transition, ratios
+    gaps, advantages = jax.lax.scan(back, jnp.zeros_like(errors[0]), timesteps, reverse=True)[1]
     return values[:-1] + gaps, advantages

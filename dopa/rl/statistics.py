@@ -1,4 +1,4 @@
-"""Means and variances over the rows that count, and ranks."""
+"""Means and variances over the timesteps that count, and ranks."""
 
 from typing import NamedTuple
 
@@ -64,8 +64,8 @@ class ReturnScale(NamedTuple):
         return cls(jnp.zeros(num_envs, jnp.float32), Moments.empty())
 
     def update(self, rewards: Array, is_transition: Array, gamma: float) -> "ReturnScale":
-        def accumulate(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            reward, counts = row
+        def accumulate(running: Array, timestep: tuple[Array, Array]) -> tuple[Array, Array]:
+            reward, counts = timestep
             running = jnp.where(counts, gamma * running + reward, 0)
             return running, running
 

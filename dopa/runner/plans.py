@@ -156,16 +156,10 @@ class PlainAgentPlan:
         self._curricula = parts.create_curricula(None)
         if lack := players[0].cannot_resume:
             parts.notice(f"This run cannot be resumed if it is stopped. {lack}")
-        self._rewards = [
-            StepRewards(
-                self._transforms, parts.compiler, parts.spec, seed, envs.runners[0].timestep
-            )
-            if parts.settings.reward_transforms
-            else None
-            for seed, envs in zip(
-                parts.settings.seeds, cast(list[EnvBatch], parts.envs), strict=True
-            )
-        ]
+        self._rewards = None
+        if parts.settings.reward_transforms:
+            timestep = cast(EnvBatch, parts.envs[0]).runners[0].timestep
+            self._rewards = StepRewards(self._transforms, parts.compiler, parts.spec, timestep)
 
     def create_trainers(
         self, is_resuming: bool, notice: Callable[[str], None], profiler: Profiler
@@ -175,11 +169,9 @@ class PlainAgentPlan:
                 f"This run cannot be resumed, since its agent would start from nothing. {lack} "
                 "Then start again in another --base_dir."
             )
-        trainers = []
-        for player, rewards, curriculum in zip(
-            self._seat(self._parts.envs), self._rewards, self._curricula, strict=True
-        ):
-            trainers.append(EpisodicTrainer(player, rewards, curriculum, profiler))
+        trainers, compiler = [], self._parts.compiler
+        for player, curriculum in zip(self._seat(self._parts.envs), self._curricula, strict=True):
+            trainers.append(EpisodicTrainer(player, self._rewards, compiler, curriculum, profiler))
             if curriculum:
                 curriculum.begin(trainers[-1], player.envs.set_starts, 1)
         return trainers

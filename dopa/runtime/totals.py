@@ -107,6 +107,7 @@ class MetricTotals:
             )
 
     def means(self, totals: Totals) -> dict[str, Any]:
+        self.check_finite(totals)
         plain = self.to_plain(totals)
         counts = plain["counts"]
         return {"updates": plain["updates"]} | {
@@ -115,7 +116,6 @@ class MetricTotals:
         }
 
     def to_plain(self, totals: Totals) -> dict[str, Any]:
-        self.check_finite(totals)
         return {
             "updates": int(totals.updates),
             "counts": dict(zip(self._names, totals.counts.tolist(), strict=True)),

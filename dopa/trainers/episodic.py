@@ -11,12 +11,16 @@ import numpy as np
 from dopa.envs.batch import EnvBatch
 from dopa.envs.episode_runner import Episode
 from dopa.envs.seeds import seed_global_generators
+from dopa.runtime.compiler import Compiler
+from dopa.runtime.keys import Stream, key_index
 from dopa.runtime.profiler import Profiler
+from dopa.runtime.totals import MetricTotals
+from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.evaluation import SteppedEvaluator
 from dopa.trainers.protocols import Ended, Progress
-from dopa.trainers.step_rewards import StepRewards
-from dopa.types import Array, Player, Policy, Step, Tree
+from dopa.trainers.step_rewards import StepRewards, Transition
+from dopa.types import Array, Player, Policy, Tree
 
 
 class EpisodePlayer:
@@ -25,15 +29,15 @@ class EpisodePlayer:
     def __init__(
         self, player: Player, envs: EnvBatch, seed: int, reward_range: tuple[float, float] | None
     ) -> None:
-        self.player, self.envs, self._seed, self._reward_range = player, envs, seed, reward_range
+        self.player, self.envs, self.seed, self._reward_range = player, envs, seed, reward_range
         envs.runners[0].take_own_actions()
 
     def play(
-        self, training: bool, transform: Callable[[Step, Any, Step], Array] | None = None
+        self, training: bool, transform: Callable[[Transition], Array] | None = None
     ) -> Episode:
         """`transform` gives the reward for a transition, clipping included."""
         # An agent that draws from np.random then repeats its episodes after a resume too.
-        seed_global_generators(self._seed, 2 * self.envs.steps + training)
+        seed_global_generators(self.seed, 2 * self.envs.steps + training)
         (runner,) = self.envs.runners
         if runner.timestep.is_last:
             self.envs.advance([None])
@@ -45,26 +49,27 @@ class EpisodePlayer:
             self.envs.advance([action])
             before, timestep, reward = timestep, runner.timestep, runner.timestep.reward
             if transform:
-                reward = transform(before, action, timestep)
+                reward = transform((before, action, timestep))
             elif self._reward_range:
                 reward = np.clip(reward, *self._reward_range)
 
 
-class EpisodicTrainer:
-    """A `Trainer`."""
-
-    is_between_rollouts, policy = True, None
+class EpisodicTrainer(TrainerBase):
+    policy = None
 
     def __init__(
         self,
         player: EpisodePlayer,
         rewards: StepRewards | None,
+        compiler: Compiler,
         curriculum: CurriculumState | None,
         profiler: Profiler,
     ) -> None:
-        self._player, self._envs = player.player, player.envs
-        self._rewards, self._curriculum = rewards, curriculum
-        self._play = profiler.timed("playing", player.play)
+        super().__init__(rewards.metrics if rewards else MetricTotals(), compiler, curriculum)
+        self._player, self._envs, self._seed = player.player, player.envs, player.seed
+        self._rewards, self._play = rewards, profiler.timed("playing", player.play)
+        self._reward_states = rewards and rewards.init(key_index(self._seed, Stream.INIT))
+        self._reset_totals()
 
     @property
     def steps(self) -> int:
@@ -72,8 +77,7 @@ class EpisodicTrainer:
 
     @property
     def state(self) -> dict[str, Tree]:
-        rewards = {"rewards": self._rewards.states} if self._rewards else {}
-        return {"steps": np.array(self.steps, np.int32)} | rewards
+        return {"steps": np.array(self.steps, np.int32), "rewards": self._reward_states}
 
     def advance(self) -> Ended:
         episode = self._play(True, self._transform if self._rewards else None)
@@ -81,40 +85,26 @@ class EpisodicTrainer:
             self._curriculum.record_and_choose({0: episode})
         return [(self.steps, episode)]
 
-    def count_updates(self) -> int:
-        return 0  # they are the player's own affair
-
-    def longest_awaited_episode(self) -> int:
-        return 0  # `advance` returns only at an episode's end
-
-    def check_finite(self) -> None:
-        """The environments check every reward and action, and there is no loss to see."""
-        if self._rewards:
-            self._rewards.check_finite()
-
     def take_metrics(self) -> dict[str, Any]:
-        rewards = self._rewards.take_metrics() if self._rewards else {}
-        return rewards | (self._curriculum.metrics() if self._curriculum else {})
+        """Updates are the player's own affair."""
+        return {name: mean for name, mean in super().take_metrics().items() if name != "updates"}
 
     def get_progress(self) -> Progress:
-        return {
-            "player": self._player.get_state(),
-            "envs": self._envs.get_state(),
-            "totals": self._rewards and self._rewards.get_totals(),
-            "course": self._curriculum and self._curriculum.get_state(),
-        }
+        own = {"player": self._player.get_state(), "envs": self._envs.get_state()}
+        return super().get_progress() | own
 
     def restore(self, state: Tree, progress: Progress, restore_environments: bool) -> int:
         self._player.set_state(progress["player"])
-        if self._rewards:
-            self._rewards.restore(state["rewards"], progress.get("totals"))
-        if self._curriculum:
-            self._curriculum.set_state(progress.get("course"))
+        self._reward_states = state["rewards"]
+        self._restore_progress(progress)
         return self._envs.set_state(progress["envs"], restore_environments)
 
-    def _transform(self, before: Step, action: Any, after: Step) -> Array:
+    def _transform(self, transition: Transition) -> Array:
         assert self._rewards
-        return self._rewards.transform(before, action, after, self.steps)
+        self._reward_states, self.totals, reward = self._rewards.transform(
+            self._reward_states, self.totals, transition, self._seed, self.steps
+        )
+        return reward
 
 
 class EpisodicEvaluator(SteppedEvaluator):

@@ -11,6 +11,7 @@ import numpy as np
 from dopa.checkpoint import trees
 from dopa.runtime.keys import Stream, traced_key_index
 from dopa.runtime.totals import Totals
+from dopa.trainers.base import TrainerBase
 from dopa.trainers.jax_collector import JaxRollouts, Position, read_endings
 from dopa.trainers.jax_environments import Endings
 from dopa.trainers.program import Program, TrainerSetup, TrainState
@@ -119,18 +120,17 @@ class FusedLoop:
         return Carry(*learned, position), endings
 
 
-class FusedTrainer:
+class FusedTrainer(TrainerBase):
     """A `Trainer` for one seed of a `FusedLoop`.
 
     One seed's `advance` moves them all on. Each of the others that is not finished must then
     `advance` too, to take its results, before any does anything else.
     """
 
-    is_between_rollouts = True
-
     def __init__(
         self, program: Program, loop: FusedLoop, work: SharedWork[tuple[int, Ended]], index: int
     ) -> None:
+        super().__init__(program.totals, program.compiler, None)
         self._program, self._loop, self._work, self._index = program, loop, work, index
         self.steps = 0
 
@@ -146,14 +146,15 @@ class FusedTrainer:
     def totals(self) -> Totals:
         return self._own(self._loop.carry.totals)
 
+    @totals.setter
+    def totals(self, totals: Totals) -> None:
+        self._loop.replace(self._index, totals=totals)
+
     def advance(self) -> Ended:
         self.steps, ended = self._work.take(self._index)
         if not all(math.isfinite(episode.score) for _, episode in ended):
             self.check_finite()
         return ended
-
-    def count_updates(self) -> int:
-        return int(self.totals.updates)
 
     def longest_awaited_episode(self) -> int:
         lengths = self._loop.carry.position.lanes.length
@@ -161,24 +162,16 @@ class FusedTrainer:
 
     def check_finite(self) -> None:
         self._own(self._loop.carry.position.lanes).check_sound("train")
-        self._program.totals.check_finite(self.totals)
-
-    def take_metrics(self) -> dict[str, Any]:
-        means = self._program.totals.means(self.totals)
-        self._loop.replace(self._index, totals=self._program.totals.empty())
-        return means
+        super().check_finite()
 
     def get_progress(self) -> Progress:
-        self.check_finite()
-        return {
-            "totals": self._program.totals.to_plain(self.totals),
-            "position": trees.to_numpy(self._own(self._loop.carry.position)),
-        }
+        position = trees.to_numpy(self._own(self._loop.carry.position))
+        return super().get_progress() | {"position": position}
 
     def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         position = trees.from_numpy(self._own(self._loop.carry.position), progress["position"])
-        totals = self._program.totals.from_plain(progress["totals"])
-        self._loop.replace(self._index, state=state, totals=totals, position=position)
+        self._loop.replace(self._index, state=state, position=position)
+        self._restore_progress(progress)
         self.steps = int(position.steps)
         return 0
 

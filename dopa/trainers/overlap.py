@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from dopa.checkpoint import trees
+from dopa.runtime.totals import Totals
 from dopa.trainers.program import TrainState
 from dopa.trainers.protocols import Progress
 from dopa.trainers.stepped import SteppedTrainer
@@ -23,9 +24,23 @@ class OverlappedTrainer(SteppedTrainer):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._copy = self._program.compiler.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
+        self._copy = self._compiler.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
         self._collector.policy = self._copy(self._collector.policy)  # `learn` takes the state's own
         self._thread = futures.ThreadPoolExecutor(1)  # on a GPU, a compiled loop holds its caller
+
+    @property
+    def state(self) -> TrainState:
+        self._settle()
+        return self._state
+
+    @property
+    def totals(self) -> Totals:
+        self._settle()
+        return self._totals
+
+    @totals.setter
+    def totals(self, totals: Totals) -> None:
+        self._totals = totals
 
     def get_progress(self) -> Progress:
         return super().get_progress() | {"acting_policy": trees.to_numpy(self._collector.policy)}
@@ -53,5 +68,5 @@ class OverlappedTrainer(SteppedTrainer):
             self._running.result()
 
     def _run(self, *arguments: Any) -> None:
-        with jax.default_device(self._program.compiler.devices[0]):  # each thread has its own
+        with jax.default_device(self._compiler.devices[0]):  # each thread has its own
             self._state, self._totals = self._update(self._state, self._totals, *arguments)

@@ -76,9 +76,6 @@ class Program:
         state = self.agent.init(key, *([] if start_from is None else [start_from]))
         return traces.strongly_typed(TrainState(state, self.transforms.init(key_index)))
 
-    def empty_totals(self) -> Totals:
-        return self.compiler.put(self.totals.empty())
-
     def learn_and_count(
         self, state: TrainState, totals: Totals, rollout: Trajectory, key_index: Array, step: Array
     ) -> tuple[TrainState, Totals]:

@@ -9,7 +9,7 @@ import numpy as np
 from dopa.envs.actions import NonFiniteActionError
 from dopa.errors import DopaError
 from dopa.runtime.keys import Stream, key_index
-from dopa.runtime.totals import Totals
+from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.idle_device import IdleWatch
 from dopa.trainers.program import Learning, TrainerSetup, TrainState
@@ -17,9 +17,7 @@ from dopa.trainers.protocols import Collector, Ended, Progress
 from dopa.types import Policy, Trajectory
 
 
-class SteppedTrainer:
-    """A `Trainer`."""
-
+class SteppedTrainer(TrainerBase):
     def __init__(
         self,
         setup: TrainerSetup,
@@ -30,15 +28,16 @@ class SteppedTrainer:
         idle_watch: IdleWatch | None,
     ) -> None:
         program, timed = setup.program, setup.profiler.timed
+        super().__init__(program.totals, program.compiler, curriculum)
         self._program, self._seed, self._collector = program, seed, collector
-        self._curriculum, self._idle_watch = curriculum, idle_watch
+        self._idle_watch = idle_watch
         self._act, self._step = timed("acting", collector.act), timed("environment", collector.step)
         self._update = timed("learning", learning.learn)
         self._policy_of = program.acting.policy_of
         if program.acting.has_population:  # which takes computing; a policy is only picked out
             self._policy_of = timed("acting", program.compiler.jit(program.acting.policy_of))
         self._state = learning.init(key_index(seed, Stream.INIT), setup.start_from)
-        self._totals = program.empty_totals()
+        self._reset_totals()
         self._take_up_policy()
 
     @property
@@ -51,17 +50,11 @@ class SteppedTrainer:
 
     @property
     def state(self) -> TrainState:
-        self._settle()
         return self._state
 
     @property
     def policy(self) -> Policy:
         return self._program.agent.policy(self.state.agent)
-
-    @property
-    def totals(self) -> Totals:
-        self._settle()
-        return self._totals
 
     def advance(self) -> Ended:
         collector, started = self._collector, time.perf_counter()
@@ -88,44 +81,24 @@ class SteppedTrainer:
             )
         return ended
 
-    def count_updates(self) -> int:
-        return int(self.totals.updates)
-
     def longest_awaited_episode(self) -> int:
         return self._collector.longest_episode() if self._program.acting.has_population else 0
 
-    def check_finite(self) -> None:
-        self._program.totals.check_finite(self.totals)
-
-    def take_metrics(self) -> dict[str, Any]:
-        totals, self._totals = self.totals, self._program.empty_totals()
-        curriculum = self._curriculum.metrics() if self._curriculum else {}
-        return self._program.totals.means(totals) | curriculum
-
     def get_progress(self) -> Progress:
-        return {
-            "totals": self._program.totals.to_plain(self.totals),
-            **self._collector.get_progress(),
-            "course": self._curriculum and self._curriculum.get_state(),
-        }
+        return super().get_progress() | self._collector.get_progress()
 
     def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
-        program, self._state = self._program, state
+        self._state = state
         self._take_up_policy()
-        self._totals = program.compiler.put(program.totals.from_plain(progress["totals"]))
-        if self._curriculum:  # before the episodes that it started are rebuilt
-            self._curriculum.set_state(progress.get("course"))
+        self._restore_progress(progress)
         return self._collector.restore(progress, restore_environments)
 
     def _learn(self, rollout: Trajectory, *arguments: Any) -> None:
-        self._state, self._totals = self._update(self._state, self._totals, rollout, *arguments)
+        self._state, self.totals = self._update(self._state, self.totals, rollout, *arguments)
         self._take_up_policy()  # the old one was donated
 
     def _take_up_policy(self) -> None:
         self._collector.policy = jax.tree.leaves(self._policy_of(self._state.agent))
 
     def _after_acting(self) -> None:
-        """For a subclass that learns in the background, as is `_settle`."""
-
-    def _settle(self) -> None:
-        """Waits until the state and the totals are up to date."""
+        """For a subclass that learns in the background."""

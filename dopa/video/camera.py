@@ -1,4 +1,4 @@
-"""Filming one episode, row by row."""
+"""Filming one episode, one timestep at a time."""
 
 import os
 from collections.abc import Callable
@@ -20,13 +20,13 @@ class Camera:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        lane: EpisodeRunner,
+        runner: EpisodeRunner,
         agent: Any,
         compile_function: Callable[..., Any],
     ) -> None:
-        env = lane.env
+        env = runner.env
         self._take_picture = picture_taker(env)
-        self._lane, self._agent, self._has_ended = lane, agent, False
+        self._runner, self._agent, self._has_ended = runner, agent, False
         self._values = compile_function(self._trace_values)
         self._panel = None
         if hasattr(agent, "q_values"):
@@ -38,27 +38,28 @@ class Camera:
         self._writer = VideoWriter(path, env.metadata.get("render_fps") or 30)
 
     def film(self, policy: Policy) -> None:
-        """Adds the lane's current row. The episode's last one finishes the video."""
+        """Adds the current timestep. The episode's last one finishes the video."""
         if self._has_ended:
             return
-        row, picture = self._lane.timestep, self._take_picture()
+        timestep, picture = self._runner.timestep, self._take_picture()
         if self._panel:
-            self._memory, values = self._values(policy, self._memory, stack([row]))
+            self._memory, values = self._values(policy, self._memory, stack([timestep]))
             q_values, distribution = jax.tree.map(lambda x: np.array(x)[0], values)
-            legal = np.ones(len(q_values), bool) if row.action_mask is None else row.action_mask
+            mask = timestep.action_mask
+            legal = np.ones(len(q_values), bool) if mask is None else mask
             panel = self._panel.draw(len(picture), q_values, legal, distribution)
             picture = np.concatenate([picture, panel], axis=1)
         self._writer.write(picture)
-        if row.is_last:
+        if timestep.is_last:
             self._has_ended = True
             self._writer.finish()
 
     def close(self) -> None:
         self._writer.close()
 
-    def _trace_values(self, policy: Policy, memory: Tree, row: Step) -> tuple[Tree, Tree]:
+    def _trace_values(self, policy: Policy, memory: Tree, timestep: Step) -> tuple[Tree, Tree]:
         agent, key, distribution = self._agent, jax.random.key(0), None
-        memory, observations = agent.inputs.prepare(policy, memory, row)
+        memory, observations = agent.inputs.prepare(policy, memory, timestep)
         if hasattr(agent, "return_distribution"):
             parts = agent.return_distribution(policy.params, observations, key)
             distribution = tuple(jnp.broadcast_arrays(*parts))

@@ -16,7 +16,7 @@ from tests.support.tiers import tiered
 
 
 def walk(frames, is_last=False):
-    """One lane that arrives at each frame in turn."""
+    """One environment that arrives at each frame in turn."""
     flags = np.zeros((len(frames) + 1, 1), bool)
     observations = np.concatenate([frames[:1], frames])[:, None]
     steps = dopa.Step(observations, flags + 2.0, flags + 1.0, flags, flags | is_last)

@@ -10,7 +10,7 @@ class Stream:
 
     def __init__(self, seed, num_envs):
         self.random = np.random.default_rng(seed)
-        self.lanes = [[] for _ in range(num_envs)]
+        self.streams = [[] for _ in range(num_envs)]
         self._add_row()
 
     def trajectory(self, length):
@@ -19,7 +19,7 @@ class Stream:
 
         def column(name, dtype):
             return np.array(
-                [[row[name] for row in lane[-length - 1 :]] for lane in self.lanes], dtype
+                [[row[name] for row in stream[-length - 1 :]] for stream in self.streams], dtype
             ).T
 
         number = column("number", np.int32)
@@ -36,33 +36,36 @@ class Stream:
     def transitions(self, rows_kept, stack_size, horizon, gamma):
         """All that may be sampled, by the number of the row that each starts from."""
         found = {}
-        for lane in self.lanes:
-            forgotten = max(len(lane) - rows_kept, 0)
-            for start in range(forgotten + stack_size - 1 if forgotten else 0, len(lane) - 1):
-                if lane[start]["last"]:
+        for stream in self.streams:
+            forgotten = max(len(stream) - rows_kept, 0)
+            for start in range(forgotten + stack_size - 1 if forgotten else 0, len(stream) - 1):
+                if stream[start]["last"]:
                     continue
                 end, reward, discount = start, 0.0, 1.0
-                while end - start < horizon and end < len(lane) - 1 and not lane[end]["last"]:
+                while end - start < horizon and end < len(stream) - 1 and not stream[end]["last"]:
                     end += 1
-                    reward += discount * lane[end]["reward"]
-                    discount *= gamma * lane[end]["discount"]
-                stacks = self._stack(lane, start, stack_size), self._stack(lane, end, stack_size)
-                found[lane[start]["number"]] = (*stacks, reward, discount)
+                    reward += discount * stream[end]["reward"]
+                    discount *= gamma * stream[end]["discount"]
+                stacks = (
+                    self._stack(stream, start, stack_size),
+                    self._stack(stream, end, stack_size),
+                )
+                found[stream[start]["number"]] = (*stacks, reward, discount)
         return found
 
-    def _stack(self, lane, index, size):
-        frames = [lane[index]["number"]]
-        while len(frames) < size and not lane[index]["first"]:
+    def _stack(self, stream, index, size):
+        frames = [stream[index]["number"]]
+        while len(frames) < size and not stream[index]["first"]:
             index -= 1
-            frames.insert(0, lane[index]["number"])
+            frames.insert(0, stream[index]["number"])
         return [0] * (size - len(frames)) + frames
 
     def _add_row(self):
-        for index, lane in enumerate(self.lanes):
-            first = not lane or lane[-1]["last"]
-            lane.append(
+        for index, stream in enumerate(self.streams):
+            first = not stream or stream[-1]["last"]
+            stream.append(
                 {
-                    "number": len(lane) * len(self.lanes) + index + 1,
+                    "number": len(stream) * len(self.streams) + index + 1,
                     "first": first,
                     "last": not first and self.random.random() < 0.25,
                     "reward": 0.0 if first else self.random.normal(),

@@ -7,10 +7,10 @@ from dopa.replay.buffer import StoredTimestep
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
 
-LANES, STACK, HORIZON, LENGTH, GAMMA = 2, 3, 2, 5, 0.5
+NUM_ENVS, STACK, HORIZON, LENGTH, GAMMA = 2, 3, 2, 5, 0.5
 REPLAY = SegmentReplay(
     PrioritizedReplayBuffer(
-        num_envs=LANES, stack_size=STACK, update_horizon=HORIZON, gamma=GAMMA, max_capacity=80
+        num_envs=NUM_ENVS, stack_size=STACK, update_horizon=HORIZON, gamma=GAMMA, max_capacity=80
     ),
     LENGTH,
     shares=2,
@@ -19,9 +19,9 @@ ADD, GATHER = jax.jit(REPLAY.add), jax.jit(REPLAY.replay.gather)
 
 
 def stream(number):
-    """A row's observation is a number that no other has; each lane's episodes have 7 or 4 rows."""
-    time, lane = np.mgrid[:40, :LANES]
-    name = np.int32(1000 * (number + 1) + 100 * lane + time)
+    """A row's observation is a number that no other has; each env's episodes have 7 or 4 rows."""
+    time, env = np.mgrid[:40, :NUM_ENVS]
+    name = np.int32(1000 * (number + 1) + 100 * env + time)
     period = np.array([7, 4])
     is_last = time % period == period - 1
     reward, discount = np.float32(name % 11), np.ones(name.shape, np.float32)
@@ -30,15 +30,15 @@ def stream(number):
 
 def expected(name):
     """The transition from that row, by walking along its own stream."""
-    rows, lane, time = stream(name // 1000 - 1), name // 100 % 10, name % 100
-    first = time - time % [7, 4][lane]
+    rows, env, time = stream(name // 1000 - 1), name // 100 % 10, name % 100
+    first = time - time % [7, 4][env]
 
     def stacked(end):
-        return [rows.observation[t, lane] if t >= first else 0 for t in range(end - 2, end + 1)]
+        return [rows.observation[t, env] if t >= first else 0 for t in range(end - 2, end + 1)]
 
     end, reward = time, 0.0
-    while end < time + HORIZON and not rows.is_last[end, lane]:
-        reward, end = reward + GAMMA ** (end - time) * rows.next_reward[end, lane], end + 1
+    while end < time + HORIZON and not rows.is_last[end, env]:
+        reward, end = reward + GAMMA ** (end - time) * rows.next_reward[end, env], end + 1
     return stacked(time), name % 3, reward, GAMMA ** (end - time), stacked(end)
 
 
@@ -50,15 +50,15 @@ def filled(arrivals):
         earlier = last.pop((number, rollout - 1), None)
         segment = REPLAY.join(earlier, rows)
         last[number, rollout] = REPLAY.ending(segment)
-        names = REPLAY.transitions(segment, np.arange(LENGTH * LANES)).observation[:, -1]
+        names = REPLAY.transitions(segment, np.arange(LENGTH * NUM_ENVS)).observation[:, -1]
         is_gap = rollout > 0 and earlier is None
-        state = ADD(state, segment, np.float32(names).reshape(LENGTH, LANES), is_gap)
+        state = ADD(state, segment, np.float32(names).reshape(LENGTH, NUM_ENVS), is_gap)
     return state
 
 
 def drawable(state):
     """By name, with their slots; each is checked against `expected`."""
-    slots = np.arange(state.ring.length * LANES)
+    slots = np.arange(state.ring.length * NUM_ENVS)
     priorities = np.array(sum_tree.get(state.priorities.tree, slots))
     batch, found = jax.device_get(GATHER(state.ring, slots)), {}
     for slot in priorities.nonzero()[0]:

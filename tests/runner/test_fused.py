@@ -12,6 +12,8 @@ import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.envs.actions import action_converter
 from dopa.envs.batch import EnvRules
+from dopa.trainers.fused import FusedLoop
+from dopa.trainers.jax_collector import JaxRollouts
 from dopa.trainers.jax_environments import JaxEnvironments
 from tests.support.runs import (
     assembled,
@@ -31,19 +33,19 @@ KNOWN = ["import tests.support.jax_environments", "Runner.create_environment_fn 
 def test_rows_are_those_of_gymnasiums_own_shell():
     env = gymnasium.make("phys2d/Pendulum-v0", max_episode_steps=3)
     envs, key = JaxEnvironments(env, 2, EnvRules(0, "train")), jax.random.key(0)
-    lanes, advance = jax.jit(envs.start)(key), jax.jit(envs.advance)
+    states, advance = jax.jit(envs.start)(key), jax.jit(envs.advance)
     env.reset()
-    env.unwrapped.state, score = lanes.state[1], 0
+    env.unwrapped.state, score = states.state[1], 0
     for action in np.float32([[0.25], [-3], [1]]):
-        lanes, endings = advance(lanes, np.array([-action, action]), key)
+        states, endings = advance(states, np.array([-action, action]), key)
         observation, reward, _, truncated, _ = env.step(action_converter(env.action_space)(action))
         score += reward
-        assert np.array(lanes.row.observation[1]) == pytest.approx(np.array(observation), abs=1e-6)
-        assert (lanes.row.reward[1], lanes.row.discount[1]) == pytest.approx((reward, 1))
-        assert (lanes.row.is_last[1], endings.length[1]) == (truncated, 3 * truncated)
+        assert np.array(states.row.observation[1]) == pytest.approx(np.array(observation), abs=1e-6)
+        assert (states.row.reward[1], states.row.discount[1]) == pytest.approx((reward, 1))
+        assert (states.row.is_last[1], endings.length[1]) == (truncated, 3 * truncated)
     assert endings.score[1] == pytest.approx(score)
-    lanes, endings = advance(lanes, np.zeros((2, 1), np.float32), jax.random.key(1))
-    assert np.array(lanes.row.is_first).all() and not np.array(endings.is_step).any()
+    states, endings = advance(states, np.zeros((2, 1), np.float32), jax.random.key(1))
+    assert np.array(states.row.is_first).all() and not np.array(endings.is_step).any()
 
 
 def test_each_of_many_seeds_is_a_run_of_its_own_that_resumes_exactly(tmp_path):
@@ -113,9 +115,11 @@ def test_many_seeds_make_no_batched_lapack_call(agent):
     """One of those can wait for ever for XLA's own threads."""
     bindings = *small(agent, gym("phys2d/CartPole-v1")), "Runner.num_seeds = 7"
     with assembled(*bindings) as assembly:
-        cohort = assembly.loop.cohort
-        start = cohort.start.trace(np.arange(7, dtype=np.uint32), None)
-        programs = start, cohort.run.trace(start.out_info, np.int32(1))
+        plan = assembly.plan
+        rollouts = JaxRollouts(plan.program.acting, assembly.envs)
+        loop = FusedLoop(assembly._settings, plan.program, rollouts)
+        start = loop.start.trace(np.arange(7, dtype=np.uint32), None)
+        programs = start, loop.run.trace(start.out_info, np.int32(1))
         texts = [each.lower().as_text() for each in programs]
     calls = [re.findall(r"@lapack_\w+.* : \(tensor<([\dx]+)xf32>", text) for text in texts]
     assert calls[0] and bool(calls[1]) == (agent == "acktr")

@@ -163,7 +163,7 @@ def test_an_episode_that_cannot_be_restored_is_truncated_with_one_notice(tmp_pat
     bindings = [*small("dqn", toy("Unrepeatable", length=7)), "Runner.num_envs = 2"]
     bindings += ["Runner.evaluation_steps = 0", f"Runner.restore_environments = {restore}"]
     Unrepeatable.steps = 0
-    train_until(at_step(34), tmp_path, *bindings)  # three steps into each lane's third episode
+    train_until(at_step(34), tmp_path, *bindings)  # three steps into each env's third episode
     train(tmp_path, *bindings)
     assert capsys.readouterr().out.count("2 episode(s) in progress were truncated") == 1
     assert {line["length"] for line in read_lines(tmp_path / "episodes.jsonl")} == {7}

@@ -98,7 +98,10 @@ def python_names():
         target = getattr(dopa, name)
         is_protocol = getattr(target, "_is_protocol", False)
         yield f"call dopa.{name}{signature([] if is_protocol else accepted(target))}"
-    for name, owner in [("policy", type(dopa.load_policy("dopa:cartpole"))), ("runner", dopa.Runner)]:
+    for name, owner in [
+        ("policy", type(dopa.load_policy("dopa:cartpole"))),
+        ("runner", dopa.Runner),
+    ]:
         for method, function in inspect.getmembers(owner, inspect.isfunction):
             if not method.startswith("_"):
                 yield f"call {name}.{method}{signature(parameters(function))}"

@@ -1,4 +1,4 @@
-"""A program that works with a release works with the next, so `interface.txt` never loses a line."""
+"""What works with a release works with the next, so `interface.txt` never loses a line."""
 
 import ast
 import sys
@@ -81,7 +81,11 @@ def test_the_released_imports_make_every_name_known_to_gins_own_parser():
     names = [name.replace("gin ", "dopa.") for name in signatures(of_kinds(["gin"], RELEASED))]
     names += [line.split()[1] for line in of_kinds(["optimizer"], RELEASED)]
     config = "\n".join(f"NAME_{index} = @{name}" for index, name in enumerate(names))
-    script = [*of_kinds(["import", "from"], RELEASED), "import gin", f"gin.parse_config({config!r})"]
+    script = [
+        *of_kinds(["import", "from"], RELEASED),
+        "import gin",
+        f"gin.parse_config({config!r})",
+    ]
     result = execute([sys.executable, "-c", "\n".join(script)])
     assert result.returncode == 0, result.stdout
 

@@ -12,10 +12,9 @@ from tests.stored import observe, own_code  # noqa: F401  (the runs name what ow
 from tests.support.dopamine import extract
 from tests.support.runs import ROOT
 
-KINDS = (
-    "dqn_in_a_rollout dqn_in_an_evaluation sac ppo recurrent_ppo fused_pqn fused_dqn es overlap "
-    "host_replay workers reset_ahead backward self_play python_agent vector rnd"
-).split()
+KINDS = ["dqn_in_a_rollout", "dqn_in_an_evaluation", "sac", "ppo", "recurrent_ppo", "es"]
+KINDS += ["fused_pqn", "fused_dqn", "overlap", "host_replay", "workers", "reset_ahead", "vector"]
+KINDS += ["backward", "self_play", "python_agent", "rnd"]
 ALL = [*KINDS, *observe.WITH_ACTORS]
 
 

@@ -131,7 +131,6 @@ ELSEWHERE += r"|_gpu\.gin"
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("page", sorted({*manual.pages()} - {*TUTORIALS}))
 def test_a_pages_commands_and_gin_blocks(page):
     if page == "results.md":

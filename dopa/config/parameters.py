@@ -1,4 +1,8 @@
-"""Settings whose annotations are their checks: `gamma: Fraction` refuses 1.5."""
+"""Settings whose annotations are their checks: `gamma: Fraction` refuses 1.5.
+
+A count may be 1e6 or a NumPy integer, but not True or '3'. pydantic and msgspec have no mode that
+takes the first two and refuses the others.
+"""
 
 import collections.abc
 import dataclasses

@@ -12,6 +12,7 @@ from dopa.machine import gpus
 from dopa.replay.buffer import ReplayState
 from dopa.replay.ring import Ring
 from dopa.runtime import memory
+from dopa.trainers import placement
 from tests.support.cards import H100, pretend_cards
 
 GIB = 2**30
@@ -64,8 +65,8 @@ def test_the_fullest_of_the_runs_cards_decides(show):
     show((H100, 70_000), (H100, 4_000))
     frames = jax.ShapeDtypeStruct((10**6, 1, 84, 84), np.uint8)
     replay = ReplayState(Ring(frames, np.int32(0)))
-    memory.check_state_fits(replay, [device(0)])
-    with pytest.raises(memory.ReplayTooLargeError, match=r"4\.19 GB.*other processes use too"):
-        memory.check_state_fits(replay, [device(0), device(1)])
+    placement.check_state_fits(replay, [device(0)])
+    with pytest.raises(placement.ReplayTooLargeError, match=r"4\.19 GB.*other processes use too"):
+        placement.check_state_fits(replay, [device(0), device(1)])
     with pytest.raises(dopa.DopaError, match=r"weights and optimiser need 7\.06 GB.*but 4\.19"):
-        memory.check_state_fits({"kernel": frames}, [device(1)])
+        placement.check_state_fits({"kernel": frames}, [device(1)])

@@ -131,7 +131,10 @@ def test_members_keep_to_legal_actions_and_a_long_wait_gets_a_notice(monkeypatch
 
 @pytest.mark.parametrize(
     ("binding", "message"),
-    [("Runner.num_envs = 3", "come in pairs"), ("Runner.overlap_updates = True", "older policy")],
+    [
+        ("Runner.num_envs = 3", "come in pairs"),
+        ("Runner.overlap_updates = True", "last one led to"),
+    ],
 )
 def test_what_would_spoil_a_generation_is_refused(tmp_path, binding, message):
     with pytest.raises(dopa.DopaError, match=message):

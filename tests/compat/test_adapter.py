@@ -101,7 +101,6 @@ def test_it_learns_and_resumes_exactly(tmp_path):
         ("Recorder.action = 2", r"chose 2\. Make it choose from Discrete\(2\)"),
         ("Recorder.action = 0.5", "chose 0.5"),
         ("Recorder.action = None", "chose None"),
-        ("Runner.num_envs = 2", "Runner.num_envs applies only where the agent is compiled"),
         ("Runner.create_agent_fn = @Recorder", "DopamineAdapter.agent = @Recorder"),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 
 import dopa
 from dopa import evaluate
-from dopa.checkpoint.policy_folder import read_policy
+from dopa.compat.checkpoints import read_any_policy
 from dopa.compat.pickles import read_pickle
 from tests.support.dopamine import BUCKET, FIXTURES, expected, unpack
 from tests.support.runs import train
@@ -66,16 +66,18 @@ def test_any_part_of_a_checkpoint_leads_to_it(tensorflow, jax_file, tmp_path):
         (run / name).touch()
     parts = [path for path in run.iterdir() if "200" not in path.name]
     for path in tmp_path, run, run / "tf_ckpt-199", *parts:
-        assert read_policy(path).folder == run / "tf_ckpt-199"
+        assert read_any_policy(path).folder == run / "tf_ckpt-199"
     os.link(jax_file, renamed := tmp_path / "ckpt (1).199")
-    assert read_policy(renamed).spec.num_actions == 6
-    assert read_policy(jax_file.parent).folder == jax_file
+    assert read_any_policy(renamed).spec.num_actions == 6
+    assert read_any_policy(jax_file.parent).folder == jax_file
 
 
 def test_a_snappy_index(tensorflow, tmp_path):
     os.link(tensorflow / "snappy_variant.index", linked(tensorflow, tmp_path, DATA) / "x.index")
     (tmp_path / DATA).rename(tmp_path / "x.data-00000-of-00001")
-    np.testing.assert_equal(read_policy(tmp_path / "x").weights, read_policy(tensorflow).weights)
+    np.testing.assert_equal(
+        read_any_policy(tmp_path / "x").weights, read_any_policy(tensorflow).weights
+    )
 
 
 def test_what_is_missing_or_foreign_is_named(tensorflow, jax_file, tmp_path):
@@ -119,8 +121,8 @@ def test_a_new_run_starts_from_the_weights(tensorflow, tmp_path):
     bindings += ["Runner.evaluation_steps = 0", "ReplayBuffer.max_capacity = 20_000"]
     with pytest.raises(dopa.DopaError, match=r"Discrete\(6\), but those of Breakout"):
         train(tmp_path, *bindings, "create_atari_environment.game_name = 'Breakout'")
-    weights = read_policy(train(tmp_path, *bindings)).weights
-    np.testing.assert_equal(weights, read_policy(tensorflow).weights | {"steps": 4})
+    weights = read_any_policy(train(tmp_path, *bindings)).weights
+    np.testing.assert_equal(weights, read_any_policy(tensorflow).weights | {"steps": 4})
 
 
 def test_the_command_downloads_plays_and_films(server, jax_file, tmp_path, monkeypatch, capsys):
@@ -149,16 +151,16 @@ def test_a_failed_download_is_never_cached(server, tensorflow, capsys, fault, me
     files = {f"{address}/{path.name}": path.read_bytes() for path in tensorflow.glob("tf_ckpt*")}
     vars(server).update({"files": files} | fault)
     with pytest.raises(dopa.DopaError, match=f"{address}/tf_ckpt-199.index: .*{message}"):
-        read_policy("dopamine:DQN/up_n_down/5")
+        read_any_policy("dopamine:DQN/up_n_down/5")
     assert not [path for path in cache.rglob("*") if path.is_file()]
 
     server.reset()
     server.files = files | {f"{address}/{DATA}": b"<html>Sign in</html>"}
     with pytest.raises(dopa.DopaError, match=f"{address}/{DATA}: .*damaged"):
-        read_policy("dopamine:DQN/up_n_down/5")
+        read_any_policy("dopamine:DQN/up_n_down/5")
     assert not list(cache.rglob("*data*"))
     server.files = files
-    assert read_policy("dopamine:dqn/upndown/5").spec.num_actions == 6
+    assert read_any_policy("dopamine:dqn/upndown/5").spec.num_actions == 6
     assert f"Downloading {DATA}" in capsys.readouterr().err
     shutil.rmtree(cache)
 

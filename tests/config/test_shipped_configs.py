@@ -69,7 +69,8 @@ def smaller(name):
     bindings = list(SIZES)
     if bound("Runner.num_actors"):
         bindings += ["Runner.num_actors = 1", "ApeX.num_shards = 1", "ApeX.updates_per_fetch = 1"]
-        bindings.append("RolloutQueue.rollouts_per_update = 1")
+        # Actors may run ahead of the learner by a round or two.
+        bindings += ["RolloutQueue.rollouts_per_update = 1", f"Runner.training_steps = {4 * STEPS}"]
     if "eval/" in (ROOT / "gin_configs" / f"{name}.gin").read_text():
         bindings.append("Runner.evaluation_episodes = 1")
     else:  # it would only repeat training's environment

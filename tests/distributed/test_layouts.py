@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dopa
-from dopa.distributed.actor import Published
+from dopa.distributed.actor import ActorSetup, Published
 from dopa.distributed.apex import ApeX, ApeXActor
 from dopa.distributed.population import Outcome
 from dopa.distributed.rollout_queue import QueueActor, RolloutJoiner
@@ -32,13 +32,14 @@ PONG += ["create_atari_environment.game_name = 'Pong'", "create_atari_environmen
 def actor_here(create_actor, *bindings):
     """An actor that is not on Ray, and a first policy."""
     with assembled(*bindings) as assembly:
-        actor = create_actor(assembly.agent, Recipe.of(assembly.bindings, CREATOR))
+        recipe = Recipe.of(assembly.bindings, CREATOR)
+        actor = create_actor(assembly.agent, ActorSetup(recipe, None, seed=0))
         with contextlib.closing(actor):
             yield actor, jax.jit(lambda: actor.agent.policy(actor.agent.init(KEY)))()
 
 
 def apex_actor(epsilon):
-    return lambda agent, recipe: ApeXActor(SegmentReplay(agent.replay, 9, 1), epsilon, recipe, 0)
+    return lambda agent, setup: ApeXActor(SegmentReplay(agent.replay, 9, 1), epsilon, setup)
 
 
 def test_the_ladder_of_epsilons():
@@ -52,7 +53,7 @@ def test_an_actor_has_its_own_epsilon_and_gives_priorities_by_its_own_values():
     bindings = *small("dqn", toy("Counter", reward=5.0)), PRIORITIZED, "Runner.num_envs = 20"
     bindings += "DQNAgent.gamma = 0.5", "Runner.clip_rewards = True"
     with actor_here(apex_actor(0.5), *bindings) as (actor, policy):
-        trajectory = actor.play(policy, 9)
+        trajectory = actor.play(policy)
         rows, _ = actor._digest(trajectory, actor.learning_key_index())
         segment = actor._replay.join(None, rows)
         priorities = actor._priorities(policy, segment, actor.learning_key_index())
@@ -105,11 +106,11 @@ def test_impalas_frames_travel_once_and_the_learner_sees_what_the_actor_saw():
         "A2CAgent.update_period = 6",
         "Runner.max_steps_per_episode=7",
     )
-    with actor_here(lambda _, recipe: QueueActor(recipe, 0), *bindings) as (actor, policy):
+    with actor_here(lambda _, setup: QueueActor(setup), *bindings) as (actor, policy):
         actor._fetched = 0, policy
         joiner, unroll = RolloutJoiner(actor.agent.inputs), jax.jit(actor.agent.unroll)
         for number in range(4):
-            frames = actor._memory.frames
+            frames = actor._collector.memory.frames
             sent = actor.collect(Published(0, None)).content
             trajectory = joiner.complete(sent)
             np.testing.assert_array_equal(trajectory.memory.frames, frames)
@@ -122,14 +123,14 @@ def test_an_actor_refuses_an_observation_too_large_to_normalise():
     spike = ["import tests.envs.test_mistakes", "Runner.create_environment_fn = @Spike"]
     bindings = *small("dqn", spike), "Spike.place = 0", "DQNAgent.normalize_observations = True"
     with actor_here(apex_actor(1), *bindings, PRIORITIZED) as (actor, policy):
-        actor.play(policy, 9)
+        actor.play(policy)
         with pytest.raises(dopa.DopaError, match="step 18, the environment gave an observation"):
-            actor.play(policy, 9)
+            actor.play(policy)
 
 
 def test_apexs_frames_travel_once():
     with actor_here(apex_actor(1), *small("dqn", PONG), PRIORITIZED) as (actor, policy):
-        trajectory = actor.play(policy, 9)
+        trajectory = actor.play(policy)
         rows, _ = jax.device_get(actor._digest(trajectory, actor.learning_key_index()))
     np.testing.assert_array_equal(rows.observation, to_stored(trajectory).observation[:-1])
     assert len(pickle.dumps(rows)) < 10 * 36 * 36
@@ -178,13 +179,12 @@ def test_weights_are_published_once_in_their_period(agent, layout):
 @pytest.mark.parametrize(
     ("agent", "bindings", "message"),
     [
-        ("ppo", [], "PPOAgent cannot learn from actors.*num_workers"),
-        ("dqn", [], "replay_scheme = 'prioritized'"),
-        ("rainbow", ["DQNAgent.monte_carlo_weight = 0.1"], "no whole episodes"),
+        (
+            "rainbow",
+            ["DQNAgent.monte_carlo_weight = 0.1"],
+            "Monte Carlo returns.*short pieces of episodes",
+        ),
         ("rainbow", ["ApeX.num_shards = 3"], "num_shards = 3 is more than"),
-        ("impala", ["Runner.reward_transforms = [@NormalizeRewards]"], "has a state"),
-        ("impala", ["Runner.num_workers = 1"], "num_workers applies only where"),
-        ("impala", gym("phys2d/CartPole-v1"), "returns a single gymnasium.Env"),
     ],
 )
 def test_what_actors_cannot_do_is_refused(tmp_path, agent, bindings, message):

@@ -87,7 +87,7 @@ def test_a_lost_life_cuts_the_bootstrap_but_not_the_game_or_its_score(terminal_o
         rows.append(envs.timesteps())
     assert sum(row.discount[0] == 0 for row in rows) == cuts
     assert not any(row.is_first[0] for row in rows)
-    assert envs.lanes[0].env.ale.game_over()
+    assert envs.runners[0].env.ale.game_over()
     assert ended[0] == (sum(row.reward[0] for row in rows), len(rows))
 
 

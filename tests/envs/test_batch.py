@@ -160,7 +160,7 @@ def test_methods_that_only_share_the_names_are_not_trusted():
     original, restored = batch(Physics), batch(Physics)
     stream(original, 2)
     assert restored.set_state(original.get_state(), True) == 0
-    assert restored.lanes[0].env.time == 2
+    assert restored.runners[0].env.time == 2
 
 
 def test_an_episode_without_steps_needs_no_restoring():

@@ -81,5 +81,12 @@ def test_a_run_says_that_it_will_not_resume_exactly_and_scores_whole_episodes(tm
     assert dopa.load_policy(tmp_path).evaluate(4) == [7] * 4
     with pytest.raises(dopa.DopaError, match=r"3 instances, but Runner\.num_envs is 2"):
         train(tmp_path / "other", *bindings, "Runner.num_envs = 2")
-    with pytest.raises(dopa.DopaError, match="3 environments, but evaluation has 2"):
-        train(tmp_path / "other", *bindings, "eval/counters.count = 2")
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_evaluation_may_have_another_number_of_instances(tmp_path, count):
+    bindings = small("recurrent_ppo", ["Runner.create_environment_fn = @counters"])
+    train(tmp_path, *bindings, f"eval/counters.count = {count}", "Runner.evaluation_steps = 1")
+    episodes = read_lines(tmp_path / "episodes.jsonl")
+    assert [line["length"] for line in episodes if line["phase"] == "eval"] == [7] * 2 * count
+    assert dopa.load_policy(tmp_path).evaluate(4) == [7] * 4

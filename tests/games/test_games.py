@@ -116,8 +116,7 @@ def test_a_past_self_plays_as_the_saved_policy_does(tmp_path):
     against_saved = tictactoe(seat=1)
     mirror = "Runner.curriculum = @SelfPlay", "SelfPlay.epsilon = 0", "SelfPlay.opening_moves = 0"
     with assembled(*bindings, *mirror, f"Runner.initial_policy = {str(run)!r}") as assembly:
-        create_experiment(assembly)
-        options = assembly.loop._course._curriculum.start(0).options
+        options = create_experiment(assembly).training._curriculum._curriculum.start(0).options
         envs = against_saved, tictactoe(seat=1, opponent=lambda: Script([]))
         boards = [envs[0].reset(seed=0)[0], envs[1].reset(seed=0, options=options)[0]]
         for _ in range(2):

@@ -73,10 +73,10 @@ def addresses(state):
         ("dqn", [OVERLAP], set()),
         ("dqn", ["Runner.num_devices = 4"], set()),
         ("rainbow", [], set()),
-        ("rainbow", [HOST], {(3, 3), (16,)}),  # rewards and priorities
+        ("rainbow", [HOST], {(3, 3), (1, 16)}),  # rewards and priorities
     ],
 )
-def test_in_steady_state_nothing_compiles_moves_or_crosses_but_rows(
+def test_in_steady_state_nothing_compiles_moves_or_crosses_but_timesteps(
     traffic, agent, bindings, also_read
 ):
     with assembled(*small(agent), "Runner.num_envs = 3", *bindings) as assembly:
@@ -88,8 +88,8 @@ def test_in_steady_state_nothing_compiles_moves_or_crosses_but_rows(
         traffic.clear()
         # All that leaves the host is handed to these two; the guard refuses anything else.
         sent = []
-        for name in "_act", "_update":
-            setattr(training, name, recording(getattr(training, name), sent))
+        acting = assembly.plan.program.acting
+        acting.act, training._update = (recording(x, sent) for x in (acting.act, training._update))
         with jax.transfer_guard_host_to_device("disallow"):
             for _ in range(50):
                 training.advance()
@@ -165,10 +165,9 @@ def test_a_replay_that_does_not_fit_moves_to_the_host_and_changes_nothing(
 def test_overlap_acts_with_the_policy_of_exactly_one_update_before():
     with assembled(*small("ppo"), "Runner.num_envs = 3", OVERLAP) as assembly:
         training, acted_with, learned = create_experiment(assembly).training, [], []
-        act = training._act
-        training._act = lambda policy, *x: (
-            acted_with.append(trees.to_numpy(policy)) or act(policy, *x)
-        )
+        acting = assembly.plan.program.acting
+        act = acting.act
+        acting.act = lambda policy, *x: acted_with.append(trees.to_numpy(policy)) or act(policy, *x)
         length = assembly.agent.rollout_length
         for _ in range(4):
             learned += [trees.to_numpy(jax.tree.leaves(training.policy))] * length
@@ -185,7 +184,7 @@ def test_a_whole_rollout_is_played_while_an_update_is_still_running():
         training._update = lambda *x: waits.append(has_played.wait(30)) or update(*x)
         for _ in range(assembly.agent.rollout_length):
             training.advance()
-        advance, rows = training._advance_envs, []
+        advance, rows = training._step, []
 
         def advance_and_count(*arguments):
             rows.append(waits == [])
@@ -193,7 +192,7 @@ def test_a_whole_rollout_is_played_while_an_update_is_still_running():
                 has_played.set()
             return advance(*arguments)
 
-        training._advance_envs = advance_and_count
+        training._step = advance_and_count
         for _ in range(assembly.agent.rollout_length):
             training.advance()
     assert all(rows) and waits[0]

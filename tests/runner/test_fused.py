@@ -87,9 +87,6 @@ def test_a_reward_that_is_nan_stops_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("bindings", "message"),
     [
-        ([*small(), "Runner.num_seeds = 2"], "num_seeds applies only where .* FuncEnv"),
-        ([*CARTPOLE, "Runner.overlap_updates = True"], "overlap_updates applies only where"),
-        ([*small("ppo"), "Runner.replay_memory = 'host'"], "only where the agent has a replay"),
         ([*small(), "Runner.num_workers = 2"], r"more than Runner\.num_envs = 1"),
         ([*small(), "Runner.num_devices = 5"], "JAX sees 4 x cpu"),
     ],
@@ -105,7 +102,7 @@ def test_a_wrapper_is_not_left_out_in_silence():
         return gymnasium.wrappers.ClipReward(gymnasium.make("phys2d/CartPole-v1"), 0, 0.5)
 
     with assembled(*small("ppo"), evaluation_steps=0, create_environment_fn=create) as assembly:
-        assert "ClipReward cannot be compiled" in assembly.notices[0]
+        assert "ClipReward cannot be compiled" in "".join(assembly.notices)
         assembly.envs.advance([0])
         assert assembly.envs.timesteps().reward == 0.5
 

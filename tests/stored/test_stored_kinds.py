@@ -59,8 +59,9 @@ def test_it_goes_on_as_in_the_release(kind, capsys):
     for folder, expected in seeds(kind):
         for name, lines in observe.logs(folder).items():
             for line, released in zip(lines, expected["logs"][name], strict=True):
-                kept = {key: line[key] for key in released}  # a later version may log more
-                assert kept == pytest.approx(released, rel=1e-3, abs=1e-4)
+                for key, value in released.items():  # a later version may log more
+                    is_rounded = isinstance(value, float)
+                    assert line[key] == (pytest.approx(value, 1e-3, 1e-4) if is_rounded else value)
         weights = observe.weights(folder)
         assert weights.keys() == expected["weights"].keys()
         for name, values in weights.items():

@@ -39,8 +39,10 @@ class EpisodePlayer:
         # An agent that draws from np.random then repeats its episodes after a resume too.
         seed_global_generators(self.seed, 2 * self.envs.steps + training)
         (runner,) = self.envs.runners
-        if runner.timestep.is_last:
+        if (ending := runner.timestep).is_last:
             self.envs.advance([None])
+            if transform:  # the jump to a new episode is how a transform learns that one ended
+                transform((ending, None, runner.timestep))
         timestep, reward = runner.timestep, runner.timestep.reward
         while True:
             action = self.player.respond(timestep._replace(reward=reward), training=training)

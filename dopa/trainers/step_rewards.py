@@ -15,7 +15,7 @@ from dopa.runtime.totals import MetricTotals, Totals
 from dopa.trainers.rewards import RewardTransforms
 from dopa.types import Array, EnvSpec, Step, Trajectory, Tree
 
-Transition = tuple[Step, Any, Step]  # with the environment's own action
+Transition = tuple[Step, Any, Step]  # with the environment's own action, or None at a reset
 
 
 class StepRewards:
@@ -27,8 +27,9 @@ class StepRewards:
         self._transforms, self._read_actions = transforms, action_reader(spec.action_space, np)
         self.init = compiler.jit(lambda key: traces.strongly_typed(transforms.init(key)))
         self._apply = compiler.jit(self._trace_apply, Threads.WITHIN_OPERATIONS, donate_argnums=0)
-        key, action = key_index(0, Stream.INIT), np.zeros(spec.action_space.shape or ())
-        arguments = self.init.eval_shape(key), self._rollout(timestep, action, timestep), key
+        self._no_action = np.zeros(spec.action_space.shape or ())
+        key = key_index(0, Stream.INIT)
+        arguments = self.init.eval_shape(key), self._rollout(timestep, None, timestep), key
         with compiler.tracing():
             self.metrics = MetricTotals(*jax.eval_shape(transforms.apply, *arguments)[2])
 
@@ -45,6 +46,7 @@ class StepRewards:
 
     def _rollout(self, before: Step, action: Any, after: Step) -> Trajectory:
         timesteps = stack([stack([before]), stack([after])])
+        action = self._no_action if action is None else action
         return Trajectory(timesteps, self._read_actions(np.array([action]))[None], (), None)
 
     def _trace_apply(

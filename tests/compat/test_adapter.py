@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dopa
-from tests.support.runs import SHORT, at_step, gym, read_lines, train, train_until
+from tests.support.runs import SHORT, at_step, gym, read_lines, toy, train, train_until
 
 ADAPTED = ["Runner.create_agent_fn = @DopamineAdapter", *SHORT]
 
@@ -107,3 +107,36 @@ def test_it_learns_and_resumes_exactly(tmp_path):
 def test_mistakes(tmp_path, binding, message):
     with pytest.raises(dopa.DopaError, match=message):
         train(tmp_path, *ADAPTED, "DopamineAdapter.agent = @Recorder", *gym("CartPole-v1"), binding)
+
+
+def rewards_seen(folder, *bindings):
+    """In training's two episodes of three steps, and then in evaluation's one."""
+    lengths = (
+        "Runner.num_iterations = 1",
+        "Runner.training_steps = 6",
+        "Runner.evaluation_steps = 1",
+    )
+    agent = "DopamineAdapter.agent = @Recorder"
+    train(folder, *ADAPTED, agent, *toy("Counter", reward=2.0), *lengths, *bindings)
+    assert [line["return"] for line in read_lines(folder / "episodes.jsonl")] == [6] * 3
+    return [call[1] for call in Recorder.calls if call[0] != "begin"]
+
+
+def test_reward_transforms_apply_in_order_and_in_training_only(tmp_path):
+    transforms = "Runner.reward_transforms = [@half/ClipRewards]", "half/ClipRewards.high = 0.5"
+    assert rewards_seen(tmp_path, *transforms) == [0.5] * 6 + [2] * 3
+
+
+def test_normalised_rewards_follow_a_return_that_starts_anew_with_each_episode(tmp_path):
+    transforms = "Runner.reward_transforms = [@NormalizeRewards]", "NormalizeRewards.gamma = 0.5"
+    returns = [2, 3, 3.5] * 2
+    expected = [10] + [2 / np.std(returns[:count]) for count in range(2, 7)]  # 10 is the limit
+    assert rewards_seen(tmp_path, *transforms)[:6] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_bonus_reaches_the_agent_and_the_metrics(tmp_path):
+    bonus = "Runner.reward_transforms = [@RNDBonus]", "RNDBonus.warmup_steps = 0"
+    rewards = rewards_seen(tmp_path, *bonus, "RNDBonus.width = 8", "RNDBonus.batch_size = 2")
+    assert max(rewards[:6]) > 2 == min(rewards[6:])
+    (line,) = read_lines(tmp_path / "metrics.jsonl")
+    assert "updates" not in line and any("rnd" in name or "bonus" in name for name in line)

@@ -8,7 +8,7 @@ from dopa.imitation.backward import BackwardCurriculum
 from dopa.types import Start
 from tests.support.environments import Counter, Lock
 from tests.support.players import Script, record_lock
-from tests.support.runs import read_lines, small, toy, train
+from tests.support.runs import ROOT, read_lines, small, toy, train
 from tests.support.tiers import tiered
 
 
@@ -90,3 +90,21 @@ def test_ppo_opens_a_lock_that_chance_opens_once_in_65_536_tries(tmp_path, agent
     table = dopa.read_experiment(run)
     marked = table.protocol.str.contains("curriculum=BackwardCurriculum")
     assert marked.equals(table.metric == "train_average_return")
+
+
+@pytest.mark.exhaustive
+def test_actors_with_workers_share_one_curriculum_and_open_the_lock(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    run = train(
+        tmp_path / "run",
+        *small("impala", toy("Lock")),
+        *("Runner.num_actors = 2", "Runner.num_workers = 1", "Runner.num_envs = 8"),
+        *("Runner.num_iterations = 20", "Runner.training_steps = 1500"),
+        *("A2CAgent.update_period = 32", "A2CAgent.optimizer = @optax.adam()"),
+        "optax.adam.learning_rate = 1e-2",
+        "Runner.curriculum = @BackwardCurriculum",
+        f"BackwardCurriculum.demonstration = {record_lock(tmp_path)!r}",
+        *(f"BackwardCurriculum.{x}" for x in ("stride = 1", "spread = 0", "threshold = 0.7")),
+    )
+    last = read_lines(run / "metrics.jsonl")[-1]
+    assert last["demonstration_start"] == 0 and last["train_average_return"] > 0.5

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import StoredTimestep
+from dopa.replay.buffer import ReplayBuffer, StoredTimestep
 from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.replay.segments import SegmentReplay
 
@@ -15,7 +15,7 @@ REPLAY = SegmentReplay(
     LENGTH,
     shares=2,
 )
-ADD, GATHER = jax.jit(REPLAY.add), jax.jit(REPLAY.replay.gather)
+ADD, GATHER = jax.jit(SegmentReplay.add, static_argnums=0), jax.jit(REPLAY.replay.gather)
 
 
 def stream(number):
@@ -42,7 +42,7 @@ def expected(name):
     return stacked(time), name % 3, reward, GAMMA ** (end - time), stacked(end)
 
 
-def filled(arrivals):
+def filled(arrivals, replay=REPLAY):
     """Each arrival is (stream, rollout). A transition's priority is its own name."""
     state, last = REPLAY.init(jax.tree.map(lambda x: x[0], stream(0)), cursor=0), {}
     for number, rollout in arrivals:
@@ -52,7 +52,7 @@ def filled(arrivals):
         last[number, rollout] = REPLAY.ending(segment)
         names = REPLAY.transitions(segment, np.arange(LENGTH * NUM_ENVS)).observation[:, -1]
         is_gap = rollout > 0 and earlier is None
-        state = ADD(state, segment, np.float32(names).reshape(LENGTH, NUM_ENVS), is_gap)
+        state = ADD(replay, state, segment, np.float32(names).reshape(LENGTH, NUM_ENVS), is_gap)
     return state
 
 
@@ -89,6 +89,15 @@ def test_the_ring_keeps_its_share_of_the_capacity_as_it_wraps():
 def test_nothing_reaches_across_a_lost_rollout():
     found = drawable(filled([(0, 0), (0, 2), (0, 3)]))
     assert found.keys() == steps_of(0, 0, 3) | steps_of(0, 12, 18)
+
+
+def test_uniform_replay_draws_each_transition_alike_whatever_its_priority():
+    settings = {"stack_size": STACK, "update_horizon": HORIZON, "gamma": GAMMA, "max_capacity": 80}
+    uniform = SegmentReplay(ReplayBuffer(num_envs=NUM_ENVS, batch_size=2600, **settings), LENGTH, 2)
+    batch = uniform.sample(filled([(0, 0), (0, 1)], uniform), jax.random.key(0))
+    names, counts = np.unique(batch.observation[:, -1], return_counts=True)
+    assert set(names.tolist()) == steps_of(0, 0, 8) and (batch.weight == 1).all()
+    assert counts == pytest.approx(2600 / 13, rel=0.25)
 
 
 def test_late_priorities_leave_what_has_been_overwritten():

@@ -53,10 +53,10 @@ def test_the_runs_hold_every_pair_that_can_be_asked_for_and_is_not_refused():
     left = set(map(frozenset, itertools.combinations(F, 2))) - covered - REFUSED
     alternatives = [features_of(group) - {F.SEVERAL_ENVS} for group in GROUPS]
     left = {pair for pair in left if not any(pair <= each for each in alternatives)}
-    # One of these needs a third feature, which the other does not go with.
-    assert sorted(map(name_of, left)) == [
-        "lead_in+reset_ahead",
-    ]
+    assert left == {  # the first of each is a curriculum, which the second does not go with
+        frozenset(pair)
+        for pair in itertools.product([F.LEAD_IN, F.SELF_PLAY], [F.RESET_AHEAD, F.VECTOR_ENV])
+    }
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: name_of(features_of(run)))
@@ -68,7 +68,7 @@ def test_it_trains_resumes_and_leaves_a_policy(run, capsys):
     train_until(at_step(70), "resumed", *bindings)
     train("resumed", *bindings)
     folders = observe.seed_folders(Path("resumed"))
-    assert len(folders) == capsys.readouterr().out.count("Resuming from")
+    assert (said := capsys.readouterr().out).count("Resuming from") == len(folders), said
     assert len(folders) == (2 if F.SEVERAL_SEEDS in features else 1)
 
     for folder in folders:

@@ -3,6 +3,7 @@ import re
 import shutil
 
 import av
+import gin
 import gymnasium
 import jax
 import numpy as np
@@ -30,7 +31,7 @@ CARTPOLE = [*small("ppo", gym("phys2d/CartPole-v1")), "Runner.num_envs = 4"]
 KNOWN = ["import tests.support.jax_environments", "Runner.create_environment_fn = @JaxKnownValues"]
 
 
-def test_rows_are_those_of_gymnasiums_own_shell():
+def test_timesteps_are_those_of_gymnasiums_own_shell():
     env = gymnasium.make("phys2d/Pendulum-v0", max_episode_steps=3)
     envs, key = JaxEnvironments(env, 2, EnvRules(0, "train")), jax.random.key(0)
     states, advance = jax.jit(envs.start)(key), jax.jit(envs.advance)
@@ -121,3 +122,36 @@ def test_many_seeds_make_no_batched_lapack_call(agent):
     calls = [re.findall(r"@lapack_\w+.* : \(tensor<([\dx]+)xf32>", text) for text in texts]
     assert calls[0] and bool(calls[1]) == (agent == "acktr")
     assert all(shape.count("x") == 1 for shape in calls[0] + calls[1])
+
+
+@pytest.mark.parametrize(
+    ("training", "evaluation"),
+    [("phys2d/CartPole-v1", "ShortCartPole"), ("ShortCartPole", "phys2d/CartPole-v1")],
+)
+def test_only_one_of_training_and_evaluation_may_step_in_python(tmp_path, training, evaluation):
+    def create():
+        name = evaluation if gin.current_scope() == ["eval"] else training
+        if name != "ShortCartPole":
+            return gymnasium.make(name)
+        env = gymnasium.make("CartPole-v1", max_episode_steps=3)
+        env.observation_space = gymnasium.make("phys2d/CartPole-v1").observation_space
+        return env
+
+    bindings, settings = (*small("ppo"), "Runner.num_envs = 4"), {"create_environment_fn": create}
+    unbroken, broken = train(tmp_path / "unbroken", *bindings, **settings), tmp_path / "broken"
+    train_until(lambda experiment: experiment.is_evaluating, broken, *bindings, **settings)
+    assert results(train(broken, *bindings, **settings)) == results(unbroken)
+    episodes = read_lines(unbroken / "episodes.jsonl")
+    for phase, name in ("train", training), ("eval", evaluation):
+        lengths = {line["length"] for line in episodes if line["phase"] == phase}
+        assert lengths == {3} if name == "ShortCartPole" else min(lengths) > 3
+
+
+def test_uniform_replay_on_the_host_changes_no_result(tmp_path):
+    bindings = *small("dqn", gym("phys2d/CartPole-v1")), "Runner.num_envs = 4"
+    fused = train(tmp_path / "fused", *bindings)
+    on_host = train(tmp_path / "on_host", *bindings, "Runner.replay_memory = 'host'")
+    assert results(on_host)["episodes"] == results(fused)["episodes"]
+    assert read_lines(on_host / "metrics.jsonl")[-1]["updates"] >= 15
+    for name, weights in read_policy(fused).weights.items():
+        np.testing.assert_allclose(read_policy(on_host).weights[name], weights, atol=1e-6)

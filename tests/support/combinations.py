@@ -82,8 +82,8 @@ def agent(case, name=None):
     return [*own, *([f"Runner.create_agent_fn = @{name}"] if name else [])]
 
 
-def switch(feature, binding):
-    return [option(), option(feature, binding)]
+def switch(*parts):
+    return [option(), option(*parts)]
 
 
 _BACKWARD = [
@@ -147,7 +147,7 @@ GROUPS = [
     switch(F.SEVERAL_SEEDS, "Runner.num_seeds = 2"),
     switch(F.SEVERAL_DEVICES, "Runner.num_devices = 2"),
     switch(F.WORKERS, "Runner.num_workers = 1"),
-    switch(F.ACTORS, "Runner.num_actors = 1"),
+    switch(F.ACTORS, "Runner.num_actors = 1", "ApeX.rollout_length = 5"),
     switch(F.RESET_AHEAD, "Runner.reset_ahead = True"),
     switch(F.OVERLAP, "Runner.overlap_updates = True"),
     switch(F.BFLOAT16, "Runner.compute_dtype = 'bfloat16'"),

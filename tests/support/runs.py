@@ -73,11 +73,12 @@ def create_experiment(assembly):
 
 def train_until(condition, folder, *bindings, **runner_arguments):
     """Presses Ctrl-C at the first timestep after which `condition(experiment)` holds."""
-    advance = Experiment.advance
+    advance, pressed = Experiment.advance, []
 
     def advance_and_watch(experiment, *arguments):
         advance(experiment, *arguments)
-        if condition(experiment):
+        if not pressed and condition(experiment):
+            pressed.append(True)
             signal.raise_signal(signal.SIGINT)
 
     Experiment.advance = advance_and_watch

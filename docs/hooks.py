@@ -1,4 +1,7 @@
-"""The manual's generated pages: the README as its front, and the two references."""
+"""The manual's generated pages: the README as its front, and the two references.
+
+Run as a script, it writes the table at the end of combining.md, which is read on GitHub too.
+"""
 
 import inspect
 import re
@@ -11,6 +14,7 @@ import dopa
 import dopa.registry
 from dopa.config import names
 from dopa.policy.loaded import LoadedPolicy
+from dopa.trainers.features import CONFLICTS, Feature
 
 _ROOT = Path(__file__).parents[1]
 
@@ -24,6 +28,17 @@ def on_files(files: Any, config: Any) -> None:
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     return markdown.replace("](../README.md", "](index.md")
+
+
+def with_conflicts(page: str) -> str:
+    def shown(feature: Feature) -> str:
+        return re.sub(r"Runner\.\w+( = \S+)?", r"`\g<0>`", feature.value)
+
+    head = "## What does not go together\n\n"
+    text = page[: page.index(head)] + head + "| This | Does not go with | Because |\n|---|---|---|\n"
+    for feature, others, reason, _ in CONFLICTS:
+        text += f"| {shown(feature)} | {'; '.join(map(shown, others))} | {reason} |\n"
+    return text
 
 
 def _api() -> str:
@@ -64,3 +79,8 @@ def _entry(target: Any, *options: str) -> str:
 
 def _shown(value: Any) -> str:
     return f"@{value.__name__}" if hasattr(value, "__name__") else repr(value)
+
+
+if __name__ == "__main__":
+    path = _ROOT / "docs" / "combining.md"
+    path.write_text(with_conflicts(path.read_text()))

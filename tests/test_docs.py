@@ -1,6 +1,7 @@
 """The docs' examples, run as they are written."""
 
 import re
+import runpy
 import shlex
 import sys
 
@@ -97,6 +98,12 @@ def test_the_manual_builds_strictly_with_its_references(tmp_path):
     api, gin_names = ((tmp_path / name).read_text() for name in ("api.html", "gin.html"))
     assert all(f">{name}<" in api for name in dopa.__all__) and "q_values" in api
     assert ">Runner<" in gin_names and "num_actors = 0" in gin_names and "alpha = 7.0" in gin_names
+
+
+def test_the_page_on_combining_features_shows_the_table():
+    page = (ROOT / "docs" / "combining.md").read_text()
+    with_conflicts = runpy.run_path(str(ROOT / "docs" / "hooks.py"))["with_conflicts"]
+    assert page == with_conflicts(page), "Run: python docs/hooks.py"
 
 
 TUTORIALS = {  # the config, the score to pass, and what its last script prints

@@ -35,7 +35,9 @@ def with_conflicts(page: str) -> str:
         return re.sub(r"Runner\.\w+( = \S+)?", r"`\g<0>`", feature.value)
 
     head = "## What does not go together\n\n"
-    text = page[: page.index(head)] + head + "| This | Does not go with | Because |\n|---|---|---|\n"
+    text = (
+        page[: page.index(head)] + head + "| This | Does not go with | Because |\n|---|---|---|\n"
+    )
     for feature, others, reason, _ in CONFLICTS:
         text += f"| {shown(feature)} | {'; '.join(map(shown, others))} | {reason} |\n"
     return text

@@ -134,19 +134,20 @@ def test_a_tutorial_to_the_letter(page, tmp_path):
 
 # These need Dopamine's files, a person, a cluster or the user's own run; other tests stand in.
 ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
-ELSEWHERE += r"|_gpu\.gin"
+ELSEWHERE += r"|_gpu\.gin|doctor$"  # 32 emulators; and the whole doctor, which has its own test
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
 
 
-@pytest.mark.parametrize("page", sorted({*manual.pages()} - {*TUTORIALS}))
-def test_a_pages_commands_and_gin_blocks(page):
+@pytest.mark.parametrize("page", sorted(manual.pages()))
+def test_a_pages_commands_and_gin_blocks(page, tmp_path):
+    manual.write_files(page, tmp_path)
     if page == "results.md":
         train("runs/first", *small())
         exec(block(page, "python"), {})
     for command in manual.commands(page):
         if not re.search(ELSEWHERE, " ".join(command[1:])):
-            is_long = command[2] in ("dopa.train", "dopa.sweep")
-            succeed([*command, *["--gin_bindings", *SHORTEST] * is_long])
+            is_long = {"dopa.train", "dopa.sweep"} & set(command)
+            succeed([*command, *["--gin_bindings", *SHORTEST] * bool(is_long)])
     for language, _, text in manual.blocks(page):
         assert language != "gin" or statements.read([], [text])
 

@@ -1,7 +1,8 @@
 """dopa: a gin-configured reinforcement-learning research framework in JAX.
 
-The names in `__all__`, the gin names and the command-line flags are the public interface.
-They load on first use, so that `--help` and environment code never wait for JAX.
+The names in `__all__` here, in `dopa.networks` and in `dopa.rl`, the gin names and the
+command-line flags are the public interface. Those here load on first use, so that `--help` and
+environment code never wait for JAX.
 """
 
 import importlib
@@ -13,6 +14,7 @@ _HOMES = {
     "A2CAgent": "agents.a2c",
     "ACKTRAgent": "agents.acktr",
     "Agent": "types",
+    "Batch": "replay.interface",
     "BCAgent": "imitation.cloning",
     "C51Agent": "agents.c51",
     "CrossQAgent": "agents.crossq",
@@ -24,32 +26,50 @@ _HOMES = {
     "FullRainbowAgent": "agents.full_rainbow",
     "ImpalaAgent": "agents.impala",
     "ImplicitQuantileAgent": "agents.implicit_quantile",
+    "Inputs": "agents.inputs",
+    "Learner": "agents.replay_agent",
     "MunchausenDQNAgent": "agents.munchausen",
     "MunchausenIQNAgent": "agents.munchausen",
+    "Plugin": "agents.replay_agent",
     "Policy": "types",
     "PPOAgent": "agents.ppo",
     "PQNAgent": "agents.pqn",
+    "PrioritizedReplayBuffer": "replay.prioritized",
     "QuantileAgent": "agents.quantile",
     "RainbowAgent": "agents.rainbow",
+    "Replay": "replay.interface",
+    "ReplayAgent": "agents.replay_agent",
+    "ReplayBuffer": "replay.buffer",
+    "RolloutAgent": "agents.rollout_agent",
     "Runner": "runner.runner",
     "SACAgent": "agents.sac",
+    "SequenceBatch": "replay.interface",
     "Step": "types",
     "TQCAgent": "agents.tqc",
     "Trajectory": "types",
+    "as_optimizer": "agents.optimizers",
     "configure": "registry",
     "create_atari_environment": "envs.atari",
     "create_gym_environment": "envs.gym",
     "create_two_player_environment": "games.environment",
+    "freeze": "agents.resets",
+    "gradient_step": "agents.optimizers",
     "load_baselines": "analysis.baselines",
     "load_policy": "policy.loaded",
     "read_experiment": "analysis.experiments",
     "record_episodes": "imitation.recording",
+    "reset_optimizer": "agents.resets",
+    "select_layers": "agents.resets",
+    "shrink_and_perturb": "agents.resets",
     "split_batch": "runtime.sharding",
+    "when": "agents.update_loop",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("networks", "rl"):
+        return importlib.import_module(f"dopa.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'dopa' has no attribute {name!r}")
     if not _HOMES[name].startswith(("analysis", "envs", "errors", "types")):

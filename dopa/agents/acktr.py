@@ -124,6 +124,6 @@ class ACKTRAgent(A2CAgent):
 
         optimizer = optax.chain(optax.stateless(natural_step), self.optimizer)
         params, (_, inner), metrics = gradient_step(
-            optimizer, lambda params: self.loss(params, batch, key), params, ((), inner)
+            optimizer, lambda params: self.loss(params, batch, key), params, ((), inner), key
         )
         return params, _OptimizerState(inner, fisher, decomposed, updates + 1), metrics

@@ -10,8 +10,8 @@ from dopa.agents.action_head import ActionHead
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.rollout_agent import Examples, RolloutAgent
 from dopa.errors import DopaError
+from dopa.networks.applying import MEMORY, apply
 from dopa.networks.building import ModuleFactory, build, initialize
-from dopa.networks.recurrent import MEMORY
 from dopa.types import Array, EnvSpec, Policy, Step, Trajectory, Tree
 
 
@@ -85,14 +85,15 @@ class ActorCriticAgent(RolloutAgent):
         """Distributions over actions, values, and the state after each `length` timesteps."""
         if self.is_recurrent:
             starts = jax.tree.map(lambda x: x[::length], seen.state)
-            (outputs, value), changed = self.network.apply(
+            (outputs, value), changed = apply(
+                self.network,
                 params["network"] | {MEMORY: starts},
                 seen.observation,
                 seen.is_first.reshape(-1, length),
-                mutable=MEMORY,
+                mutable=[MEMORY],
             )
         else:
-            (outputs, value), changed = self.network.apply(params["network"], seen.observation), {}
+            (outputs, value), changed = apply(self.network, params["network"], seen.observation), {}
         distribution = self.head.distribution(params["head"], outputs, action_mask)
         return distribution, value, changed.get(MEMORY)
 
@@ -128,9 +129,7 @@ class ActorCriticAgent(RolloutAgent):
         if not self.is_recurrent:
             return initialize(self.network, key, observations, output_shapes=shapes)
         is_first = np.ones((EXAMPLES, 1), bool)
-        return initialize(
-            self.network, key, observations, is_first, output_shapes=shapes, updated=MEMORY
-        )
+        return initialize(self.network, key, observations, is_first, output_shapes=shapes)
 
     def _find_state(self) -> Tree:
         state = jax.eval_shape(

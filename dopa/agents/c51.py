@@ -9,7 +9,7 @@ from dopa.agents.dqn import DQNAgent
 from dopa.agents.replay_agent import Learner
 from dopa.config.parameters import Count, configurable
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch
+from dopa.replay.interface import Batch
 from dopa.rl.distributional import project_onto_support
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec, Tree

@@ -6,18 +6,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from dopa.agents.inputs import EXAMPLES
 from dopa.agents.optimizers import as_optimizer
 from dopa.agents.replay_agent import Learner
 from dopa.agents.sac import SACAgent
 from dopa.config.parameters import Count, Fraction, configurable
 from dopa.errors import DopaError
 from dopa.networks.actor_critics import RenormCriticNetwork
-from dopa.networks.building import ModuleFactory, initialize
-from dopa.replay.buffer import Batch
+from dopa.networks.building import ModuleFactory
+from dopa.replay.interface import Batch
 from dopa.types import Array, EnvSpec, Tree
-
-_STATISTICS = "batch_stats"
 
 
 @configurable
@@ -25,8 +22,7 @@ class CrossQAgent(SACAgent):
     """The critics see each batch and its successors in one pass, normalised together.
 
     Args:
-        critic_network: A module from observations, actions and `training` to values. It may keep
-            variables in the collection 'batch_stats', which are stored among the weights.
+        critic_network: A module from observations, actions and `training` to values.
         optimizer: Adam at 1e-3 with b1 0.5 by default.
         policy_delay: The actor and the temperature take a step in one of this many updates.
     """
@@ -50,21 +46,13 @@ class CrossQAgent(SACAgent):
         delayed = optax.conditionally_mask(optimizer, lambda update: update % policy_delay == 0)
         self.optimizer = optax.partition(
             {"always": optimizer, "delayed": delayed},
-            {"critics": "always", "actor": "delayed", "log_temperature_gain": "delayed"},
+            lambda params: {
+                x: "always" if x in ("critics", "auxiliary") else "delayed" for x in params
+            },
         )
-
-    def init_critic(self, key: Array, observations: Tree, actions: Array) -> Tree:
-        inputs = observations, actions, False
-        return initialize(self.critic, key, *inputs, output_shapes=(EXAMPLES,), updated=_STATISTICS)
 
     def init_target(self, params: Tree) -> Tree:
         return None
-
-    def action_values(self, critics: Tree, observations: Tree, actions: Array) -> Array:
-        """With the running statistics, as the actor's loss has them."""
-        return jnp.stack(
-            [self.critic.apply(each, observations, actions, False) for each in critics]
-        )
 
     def critic_losses(
         self, critics: Tree, learner: Learner, batch: Batch, key: Array
@@ -75,11 +63,9 @@ class CrossQAgent(SACAgent):
             (batch.observation, batch.action),
             (batch.next_observation, action_t),
         )
-        passes = [self.critic.apply(each, *both, True, mutable=_STATISTICS) for each in critics]
-        q_tm1, q_t = jnp.split(jnp.stack([values for values, _ in passes]), 2, axis=1)
+        q_tm1, q_t = jnp.split(self.action_values(critics, *both), 2, axis=1)
         target = jax.lax.stop_gradient(batch.backup(q_t.min(0) + bonus_t))
-        return 0.5 * ((target - q_tm1) ** 2).sum(0), [statistics for _, statistics in passes]
+        return 0.5 * ((target - q_tm1) ** 2).sum(0), None
 
     def update_targets(self, learner: Learner, passed_on: Tree) -> Learner:
-        critics = [old | new for old, new in zip(learner.params["critics"], passed_on, strict=True)]
-        return learner._replace(params=learner.params | {"critics": critics})
+        return learner

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with n-step returns and double Q (van Hasselt, 2016)."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -12,10 +13,13 @@ from dopa.agents.augmentation import image_augmentation
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer, gradient_step
 from dopa.agents.replay_agent import Learner, ReplayAgent
-from dopa.config.parameters import Count, Fraction, Natural, configurable
+from dopa.config.parameters import Count, Fraction, Natural, Schedule, configurable
+from dopa.errors import DopaError
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
+from dopa.replay.buffer import ReplayBuffer, ReplayState
+from dopa.replay.interface import Batch
 from dopa.replay.prioritized import PrioritizedReplayBuffer, priorities_from
 from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
 from dopa.rl.losses import huber
@@ -23,6 +27,7 @@ from dopa.runtime.platforms import by_platform
 from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
 
 ReplayScheme = Literal["uniform", "prioritized"]
+_REPLAYS = {"uniform": ReplayBuffer, "prioritized": PrioritizedReplayBuffer}
 
 
 @configurable
@@ -33,15 +38,21 @@ class DQNAgent(ReplayAgent):
         network: A module from observations to [batch, num_actions].
         encoder: Replaces only the network's encoder.
         optimizer: Adam at 6.25e-5 with eps 1.5e-4 by default.
-        update_horizon: The n of n-step returns.
+        gamma: A number, or a schedule over the updates.
+        update_horizon: The n of n-step returns: a number, or a schedule whose values are rounded.
         monte_carlo_weight: The share of the target that is the return to the episode's end: the
             mixed Monte Carlo update of Bellemare et al. (2016).
         monte_carlo_horizon: That return bootstraps after this many steps.
         min_replay_history: Steps before the first update: the warm-up.
+        updates_per_period: Updates in each `update_period`, each on a new batch.
         epsilon_start: Epsilon during the warm-up.
         epsilon_decay_period: Steps after the warm-up over which it falls to `epsilon_train`.
         double_dqn: The online network chooses the target's action.
         loss_type: For agents that learn a single value for each action.
+        replay: A `dopa.Replay`, in place of the one that `replay_scheme` chooses.
+        sequence_length: Each batch's `sequence` holds this many steps from its transitions on.
+        burn_in: And this many timesteps before them.
+        plugins: Each is a `dopa.Plugin`, which follows every update.
         data_augmentation: Shifts replayed images and varies their intensity.
         stack_size: Frames in a state; by default 4 for Atari screens and otherwise 1.
         normalize_observations: Standardises numeric fields by running statistics.
@@ -57,12 +68,13 @@ class DQNAgent(ReplayAgent):
         network: ModuleFactory = QNetwork,
         encoder: ModuleFactory | None = None,
         optimizer: Any = None,
-        gamma: Fraction = 0.99,
-        update_horizon: Count = 1,
+        gamma: Fraction | Schedule = 0.99,
+        update_horizon: Count | Schedule = 1,
         monte_carlo_weight: Fraction = 0.0,
         monte_carlo_horizon: Count = 1_000,
         min_replay_history: Natural = 20_000,
         update_period: Count = 4,
+        updates_per_period: Count = 1,
         target_update_period: Count = 8_000,
         epsilon_start: Fraction = 1.0,
         epsilon_train: Fraction = 0.01,
@@ -71,6 +83,10 @@ class DQNAgent(ReplayAgent):
         double_dqn: bool = False,
         loss_type: Literal["mse", "huber"] = "mse",
         replay_scheme: ReplayScheme = "uniform",
+        replay: Callable[..., Any] | None = None,
+        sequence_length: Natural = 0,
+        burn_in: Natural = 0,
+        plugins: tuple[Callable[..., Any], ...] = (),
         data_augmentation: bool = False,
         stack_size: Count | None = None,
         normalize_observations: bool = False,
@@ -83,10 +99,17 @@ class DQNAgent(ReplayAgent):
             update_horizon=update_horizon,
             min_replay_history=min_replay_history,
             update_period=update_period,
-            create_replay=PrioritizedReplayBuffer
-            if replay_scheme == "prioritized"
-            else ReplayBuffer,
+            updates_per_period=updates_per_period,
+            create_replay=replay or _REPLAYS[replay_scheme],
+            sequence_length=sequence_length,
+            burn_in=burn_in,
+            plugins=plugins,
         )
+        if monte_carlo_weight and not isinstance(self.replay, ReplayBuffer):
+            raise DopaError(
+                "Monte Carlo returns are read from a ReplayBuffer. Make your replay a subclass of "
+                "that, or leave DQNAgent.monte_carlo_weight unbound."
+            )
         self._create_network = functools.partial(build, network, spec=spec, encoder=encoder)
         self.network_settings: dict[str, Any] = {"num_actions": spec.num_actions}
         self.optimizer = as_optimizer(optimizer, optax.adam(6.25e-5, eps=1.5e-4))
@@ -115,7 +138,7 @@ class DQNAgent(ReplayAgent):
 
     def outputs(self, params: Tree, observations: Tree, key: Array, training: bool = True) -> Array:
         """What the network says of each action: [batch, num_actions, ...]."""
-        return self.network.apply(params, observations, rngs={"noise": key} if training else {})
+        return apply(self.network, params, observations, rngs={"noise": key} if training else {})
 
     def expectation(self, outputs: Array) -> Array:
         return outputs
@@ -164,17 +187,18 @@ class DQNAgent(ReplayAgent):
         batch = super().draw(replay, key, index)
         if not self.monte_carlo_weight:
             return batch
-        to_the_end = self.replay.gather(replay.ring, batch.slot, self.monte_carlo_horizon)
+        assert isinstance(self.replay, ReplayBuffer)
+        to_the_end = self.replay.gather(replay.ring, batch.slot, index, self.monte_carlo_horizon)
         return batch._replace(monte_carlo=to_the_end)
 
     def update(self, learner: Learner, batch: Batch, key: Array) -> tuple[Learner, Array, Metrics]:
-        target_key, loss_key, *image_keys = jax.random.split(key, 4)
+        target_key, loss_key, *image_keys, auxiliary_key = jax.random.split(key, 6)
         if augment := self.augment:
             batch = batch.map_observations(lambda x, which: augment(x, image_keys[which]))
         target = self.target(learner, batch, target_key)
         far_target = batch.monte_carlo and self.target(learner, batch.monte_carlo, target_key)
 
-        def weighted_loss(params: Tree) -> tuple[Array, Array]:
+        def weighted_loss(params: Tree) -> tuple[Array, tuple[Array, Metrics]]:
             def loss(target: Array) -> Array:
                 return self.loss(params, batch, target, loss_key)
 
@@ -183,13 +207,14 @@ class DQNAgent(ReplayAgent):
             else:  # mixing the losses mixes the targets, distributions too; vmap shares the network
                 near, far = jax.vmap(loss)(jnp.stack([target, far_target]))
                 losses = near + self.monte_carlo_weight * (far - near)
-            return (batch.weight * losses).mean(), losses
+            added, metrics = self.auxiliary_loss(params, learner, batch, auxiliary_key)
+            return (batch.weight * (losses + added)).mean(), (losses, metrics)
 
-        params, optimizer_state, losses = gradient_step(
-            self.optimizer, weighted_loss, learner.params, learner.optimizer_state
+        params, optimizer_state, (losses, metrics) = gradient_step(
+            self.optimizer, weighted_loss, learner.params, learner.optimizer_state, key
         )
         learner = learner._replace(params=params, optimizer_state=optimizer_state)
-        return learner, priorities_from(losses), {"loss": losses.mean()}
+        return learner, priorities_from(losses), {"loss": losses.mean()} | metrics
 
     def sync_target(self, learner: Learner, steps: Array) -> Learner:
         due = steps // self.target_update_period

@@ -36,7 +36,10 @@ def fit_one_epoch(
             lambda x: x[jnp.where(is_real, chosen, 0)], (examples, counts)
         )
         params, optimizer_state, value = gradient_step(
-            optimizer, lambda params: (loss(params, batch, counting & is_real, key),) * 2, *carry
+            optimizer,
+            lambda params: (loss(params, batch, counting & is_real, key),) * 2,
+            *carry,
+            key,
         )
         return (params, optimizer_state), value
 

@@ -9,12 +9,13 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from dopa.agents.action_head import ActionHead
-from dopa.agents.inheritance import AgentBase
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, NonNegative, Positive, configurable
 from dopa.errors import DopaError
+from dopa.inheritance import Declaring
 from dopa.networks.actor_critics import ActorCriticNetwork
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.rl.statistics import centered_ranks
 from dopa.runtime.sharding import split_batch
@@ -30,7 +31,7 @@ class State(NamedTuple):
 
 
 @configurable
-class ESAgent(AgentBase):
+class ESAgent(Declaring):
     """Each of the Runner's environments holds one member, which plays one episode a generation.
 
     Members i and i + num_envs / 2 add and subtract the same noise. With `Runner.num_actors`, the
@@ -85,6 +86,11 @@ class ESAgent(AgentBase):
     def init_params(self, key: Array, observations: Tree) -> Tree:
         shapes = (EXAMPLES, self.head.num_outputs), (EXAMPLES,)
         variables = initialize(self.network, key, observations, output_shapes=shapes)
+        if others := sorted(variables.keys() - {"params"}):
+            raise DopaError(
+                f"The network keeps {others[0]!r} variables, and ES has no training pass that "
+                "could update them. Use LayerNorm in place of BatchNorm, for example."
+            )
         return {"network": variables, "head": self.head.init()}
 
     def init(self, key: Array, start_from: Policy | None = None) -> State:
@@ -115,7 +121,7 @@ class ESAgent(AgentBase):
         self, policy: Policy, memory: Tree, step: Step, key: Array, *, training: bool
     ) -> tuple[Array, Tree, Tree]:
         def choose(params: Tree, observations: Tree, action_mask: Array, key: Array) -> Array:
-            outputs, _ = self.network.apply(params["network"], observations)
+            outputs, _ = apply(self.network, params["network"], observations)
             distribution = self.head.distribution(params["head"], outputs, action_mask)
             return distribution.sample(key) if self.sample_actions else distribution.mode()
 

@@ -54,6 +54,7 @@ class ImpalaAgent(A2CAgent):
             lambda params: self.trajectory_loss(policy._replace(params=params), trajectory),
             policy.params,
             state.optimizer_state,
+            key,
         )
         lag = masked_mean(jnp.float32(policy.steps - trajectory.extras.steps), is_step)
         policy = self.inputs.next_policy(policy, params, trajectory)

@@ -9,9 +9,10 @@ from dopa.agents.dqn import DQNAgent
 from dopa.agents.inputs import EXAMPLES
 from dopa.agents.replay_agent import Learner
 from dopa.config.parameters import Count, NonNegative, configurable
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, initialize
 from dopa.networks.q_networks import ImplicitQuantileNetwork
-from dopa.replay.buffer import Batch
+from dopa.replay.interface import Batch
 from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec, Tree
@@ -55,7 +56,7 @@ class ImplicitQuantileAgent(DQNAgent):
         """`taus` is [batch, n], or [n] for all observations alike."""
         taus = jnp.broadcast_to(taus, (len(jax.tree.leaves(observations)[0]), taus.shape[-1]))
         rngs = {} if noise_key is None else {"noise": noise_key}
-        return self.network.apply(params, observations, taus, rngs=rngs)
+        return apply(self.network, params, observations, taus, rngs=rngs)
 
     def quantiles(
         self, params: Tree, observations: Tree, key: Array, count: int, training: bool = True

@@ -11,7 +11,7 @@ from dopa.agents.implicit_quantile import ImplicitQuantileAgent
 from dopa.agents.replay_agent import Learner
 from dopa.config.parameters import Fraction, NonPositive, Positive, configurable
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch
+from dopa.replay.interface import Batch
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec
 

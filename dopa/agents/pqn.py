@@ -13,6 +13,7 @@ from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.agents.rollout_agent import Examples, RolloutAgent
 from dopa.config.parameters import Count, Fraction, Natural, Positive, configurable
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
 from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
@@ -78,7 +79,7 @@ class PQNAgent(RolloutAgent):
     def q_values(
         self, params: Tree, observations: Tree, key: Array, training: bool = True
     ) -> Array:
-        return self.network.apply(params, observations, rngs={"noise": key} if training else {})
+        return apply(self.network, params, observations, rngs={"noise": key} if training else {})
 
     def choose(
         self, policy: Policy, observations: Tree, action_mask: Array, key: Array, *, training: bool

@@ -4,7 +4,7 @@ from typing import Any
 
 from dopa.agents.dqn import DQNAgent
 from dopa.config.parameters import Count, NonNegative, configurable
-from dopa.replay.buffer import Batch
+from dopa.replay.interface import Batch
 from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.rl.distributions import select
 from dopa.types import Array, EnvSpec, Tree

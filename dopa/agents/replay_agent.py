@@ -3,18 +3,23 @@
 import abc
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.agents.inheritance import AgentBase
 from dopa.agents.inputs import Inputs
+from dopa.agents.resets import reset_optimizer, select_layers, shrink_and_perturb
+from dopa.agents.update_loop import Due, run_updates
+from dopa.config.parameters import Schedule
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState
-from dopa.runtime.platforms import by_platform
+from dopa.inheritance import Declaring
+from dopa.replay import building
+from dopa.replay.buffer import ReplayBuffer, ReplayState
+from dopa.replay.interface import Batch, Replay
+from dopa.replay.prioritized import PrioritizedReplayBuffer
 from dopa.runtime.sharding import split_batch
 from dopa.types import (
     Array,
@@ -28,31 +33,55 @@ from dopa.types import (
     map_space,
 )
 
+_APART = 2**30  # folded into a key, it gives none that a split of that key does
+
 
 class Learner(NamedTuple):
+    """All that an update changes."""
+
     params: Tree
     target_params: Tree
     optimizer_state: Tree
     target_syncs: Array
+    own_state: Tree = None  # from the agent's `init_own_state`
+    plugin_states: tuple[Tree, ...] = ()
+    # These two are filled in for each update, and not stored.
+    updates: Array = None  # that came before this one
+    steps: Array = None  # the agent's, at which this one fell due
+
+
+class Plugin(Protocol):
+    """Work that follows each update of any replay agent. It is created from that agent."""
+
+    def init(self, params: Tree) -> Tree: ...
+
+    def __call__(
+        self, state: Tree, learner: Learner, batch: Batch, key: Array
+    ) -> tuple[Tree, Learner, Metrics]: ...
 
 
 class State(NamedTuple):
     learner: Learner
     normalizer: Tree
-    replay: ReplayState
+    replay: Tree
     steps: Array
     updates: Array
 
 
-class ReplayAgent(AgentBase, abc.ABC):
-    """A subclass supplies `init_params`, `choose` and `update`, and sets `optimizer`."""
+class ReplayAgent(Declaring, abc.ABC):
+    """A subclass supplies `init_params`, `choose` and `update`, and sets `optimizer`.
+
+    `DQNAgent` describes the settings.
+    """
 
     optimizer: Any
     learns_in_parts = True  # see `LearnsFromReplay`
     draws_plain_batches = True  # so a replay in another process can draw them
+    updates_evenly = True  # `updates_per_period` of them in each `update_period`
     capabilities: ClassVar[Mapping[str, str]] = {
         "learns_in_parts": "learn",
         "draws_plain_batches": "draw",
+        "updates_evenly": "updates_due",
     }
     former_names: ClassVar[Mapping[str, str]] = {"sync_due_targets": "catch_up"}
 
@@ -61,30 +90,46 @@ class ReplayAgent(AgentBase, abc.ABC):
         spec: EnvSpec,
         inputs: Inputs,
         *,
-        gamma: float,
-        update_horizon: int,
+        gamma: float | Schedule,
+        update_horizon: int | Schedule,
         min_replay_history: int,
         update_period: int,
-        create_replay: Callable[..., ReplayBuffer] = ReplayBuffer,
+        updates_per_period: int = 1,
+        create_replay: Callable[..., Replay] = ReplayBuffer,
+        sequence_length: int = 0,
+        burn_in: int = 0,
+        plugins: Sequence[Callable[..., Plugin]] = (),
     ) -> None:
         self.spec = spec
         self.inputs = inputs
         self.gamma = gamma
         self.min_replay_history = min_replay_history
         self.update_period = update_period
+        self.updates_per_period = updates_per_period
         self.rollout_length = math.ceil(update_period / spec.num_envs)
-        self.replay = create_replay(
+        self._create_plugins = plugins
+        self.replay = building.create_replay(
+            create_replay,
+            spec=spec,
             num_envs=spec.num_envs,
             stack_size=inputs.stack_size,
             update_horizon=update_horizon,
             gamma=gamma,
+            sequence_length=sequence_length,
+            burn_in=burn_in,
         )
-        if min_replay_history > self.replay.max_capacity:
+        self.draws_plain_batches &= getattr(self.replay, "suits_actors", False)
+        if min_replay_history > (capacity := getattr(self.replay, "max_capacity", math.inf)):
             raise DopaError(
                 f"{type(self).__name__}.min_replay_history = {min_replay_history} is more than "
-                f"ReplayBuffer.max_capacity = {self.replay.max_capacity} can hold. "
+                f"ReplayBuffer.max_capacity = {capacity} can hold. "
                 "Lower the first or raise the second."
             )
+
+    @functools.cached_property
+    def plugins(self) -> list[Plugin]:
+        """Created on first use, once a subclass's constructor has finished."""
+        return [create(self) for create in self._create_plugins]
 
     @abc.abstractmethod
     def init_params(self, key: Array, observations: Tree) -> Tree:
@@ -107,14 +152,73 @@ class ReplayAgent(AgentBase, abc.ABC):
         """Does what has fallen due in the first `steps` steps after the warm-up."""
         return learner
 
+    def init_own_state(self, params: Tree, key: Array) -> Tree:
+        """Any arrays that updates keep beside the weights, as `learner.own_state`."""
+        return None
+
+    def init_auxiliary(self, params: Tree, key: Array, observations: Tree) -> Tree:
+        """Any weights that only `auxiliary_loss` reads. They become `params["auxiliary"]`."""
+        return None
+
+    def auxiliary_loss(
+        self, params: Tree, learner: Learner, batch: Batch, key: Array
+    ) -> tuple[Array, Metrics]:
+        """Added to each transition's loss, but not to its priority. `learner` has the target."""
+        return 0.0, {}
+
+    def after_update(self, learner: Learner, batch: Batch, key: Array) -> tuple[Learner, Metrics]:
+        """For work such as a reset. `is_due` and `dopa.when` make it periodic."""
+        return learner, {}
+
+    def fresh_params(self, key: Array) -> Tree:
+        """Random weights, the auxiliary ones included."""
+        observations = self.inputs.network_example()
+        params = self.init_params(key, observations)
+        auxiliary = self.init_auxiliary(params, jax.random.fold_in(key, _APART), observations)
+        return params if auxiliary is None else params | {"auxiliary": auxiliary}
+
+    def reset(self, learner: Learner, key: Array, layers: str = "", keep: float = 0.0) -> Learner:
+        """Redraws the layers whose names match, and resets their optimiser state. The target stays.
+
+        Args:
+            keep: The share of the old weights that remains: shrink and perturb.
+        """
+        chosen = select_layers(learner.params, layers)
+        params = shrink_and_perturb(learner.params, self.fresh_params(key), chosen, keep)
+        state = reset_optimizer(self.optimizer, learner.optimizer_state, params, chosen)
+        return learner._replace(params=params, optimizer_state=state)
+
+    def is_due(self, period: int, update: Array) -> Array:
+        """Whether that update is the first since the steps crossed a multiple of `period`."""
+        before = jnp.where(update > 0, self.steps_at(update - 1), self.min_replay_history)
+        return self.steps_at(update) // period > before // period
+
+    def steps_at(self, update: Array) -> Array:
+        """The agent's step count at which the update of that number falls due."""
+        if self.updates_evenly:
+            periods = update // self.updates_per_period + 1
+            return self.min_replay_history + periods * self.update_period
+        steps = jnp.int32(0)  # becomes the last count at which it is not due, one bit at a time
+        for bit in reversed(range(31)):
+            is_early = jnp.uint32(self.updates_due(steps + 2**bit)) <= jnp.uint32(update)
+            steps += is_early * 2**bit
+        return steps + 1
+
     def init(self, key: Array, start_from: Policy | None = None) -> State:
-        params = self.init_params(key, self.inputs.network_example())
-        policy = self.inputs.first_policy(params, start_from)
+        policy = self.inputs.first_policy(self.fresh_params(key), start_from)
         params = policy.params
         learner = Learner(
-            params, self.init_target(params), self.optimizer.init(params), jnp.int32(0)
+            params,
+            self.init_target(params),
+            self.optimizer.init(params),
+            target_syncs=jnp.int32(0),
+            own_state=self.init_own_state(params, jax.random.fold_in(key, _APART + 1)),
+            plugin_states=tuple(each.init(params) for each in self.plugins),
         )
-        replay = self.replay.init(self._example_trajectory(policy, key))
+        example = self._example_trajectory(policy, key)
+        if type(self.replay) not in (ReplayBuffer, PrioritizedReplayBuffer):
+            building.check_replay(self.replay, example, self.inputs.example(1))
+        replay = self.replay.init(example)
         return State(learner, policy.normalizer, replay, steps=jnp.int32(0), updates=jnp.int32(0))
 
     def policy(self, state: State) -> Policy:
@@ -133,19 +237,21 @@ class ReplayAgent(AgentBase, abc.ABC):
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
         replay = self.replay.add(state.replay, trajectory)
         first, state = self.updates_due(state.steps), self.observe(state, trajectory)
+        changing, join = _split(replay)
 
-        def update(
-            index: Array, learner: Learner, priorities: Tree
-        ) -> tuple[Learner, Tree, Metrics]:
-            current = replay._replace(priorities=priorities)
+        def update(index: Array, learner: Learner, changing: Tree) -> tuple[Learner, Tree, Metrics]:
+            current = join(changing)
             batch = self.draw(current, key, index)
             learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
-            return learner, self.replay.set_priorities(current, batch, new).priorities, metrics
+            if self.replay.has_priorities:
+                changing, _ = _split(self.replay.set_priorities(current, batch, new))
+            return learner, changing, metrics
 
-        due = _Due(first, state.updates - first, self._most_updates(trajectory.is_transition.size))
-        learner, priorities, metrics = _run_updates(update, due, state.learner, replay.priorities)
-        replay = replay._replace(priorities=priorities)
-        return self.sync_due_targets(state._replace(learner=learner, replay=replay)), metrics
+        due = Due(first, state.updates - first, self._most_updates(trajectory.is_transition.size))
+        learner, changing, metrics = run_updates(update, due, state.learner, changing)
+        return self.sync_due_targets(
+            state._replace(learner=learner, replay=join(changing))
+        ), metrics
 
     def learn_from_batches(
         self, state: State, batches: Batch, key: Array, first: Array
@@ -160,10 +266,10 @@ class ReplayAgent(AgentBase, abc.ABC):
             return learner, priorities, metrics
 
         priorities = jnp.zeros_like(batches.weight) if self.replay.has_priorities else None
-        return _run_updates(update, _Due(first, len(batches.weight)), state.learner, priorities)
+        return run_updates(update, Due(first, len(batches.weight)), state.learner, priorities)
 
     def updates_due(self, steps: Array) -> Array:
-        return self._since_warmup(steps) // self.update_period
+        return self._since_warmup(steps) // self.update_period * self.updates_per_period
 
     def observe(self, state: State, trajectory: Trajectory) -> State:
         normalizer = self.inputs.update_normalizer(state.normalizer, trajectory)
@@ -171,20 +277,33 @@ class ReplayAgent(AgentBase, abc.ABC):
         return state._replace(normalizer=normalizer, steps=steps, updates=self.updates_due(steps))
 
     def draw(self, replay: ReplayState, key: Array, index: Array) -> Batch:
-        return self.replay.sample(replay, _keys_of_update(key, index)[0])
+        return self.replay.sample(replay, _keys_of_update(key, index)[0], index)
 
     def train(
         self, state: State, batch: Batch, key: Array, index: Array
     ) -> tuple[Learner, Array, Metrics]:
         # Each update has its own step, and meets the target that a lone environment would.
-        learner = self.sync_target(state.learner, (index + 1) * self.update_period - 1)
+        steps, (_, update_key, after_key) = self.steps_at(index), _keys_of_update(key, index)
+        learner = self.sync_target(state.learner, steps - self.min_replay_history - 1)
+        counts = {"updates": jnp.int32(index), "steps": jnp.int32(steps)}
         batch = split_batch(batch)
         batch = batch.map_observations(lambda x, _: self.inputs.normalize(state.normalizer, x))
-        return self.update(learner, batch, _keys_of_update(key, index)[1])
+        learner, priorities, metrics = self.update(learner._replace(**counts), batch, update_key)
+        learner, more = self._follow_update(learner._replace(**counts), batch, after_key)
+        return learner._replace(updates=None, steps=None), priorities, metrics | more
 
     def sync_due_targets(self, state: State) -> State:
         learner = self.sync_target(state.learner, self._since_warmup(state.steps))
         return state._replace(learner=learner)
+
+    def _follow_update(self, learner: Learner, batch: Batch, key: Array) -> tuple[Learner, Metrics]:
+        own_key, *keys = jax.random.split(key, 1 + len(self.plugins))
+        (learner, metrics), states = self.after_update(learner, batch, own_key), []
+        for plugin, state, key in zip(self.plugins, learner.plugin_states, keys, strict=True):
+            state, learner, more = plugin(state, learner, batch, key)
+            states.append(state)
+            metrics = metrics | more
+        return learner._replace(plugin_states=tuple(states)), metrics
 
     def _most_updates(self, steps: int) -> int:
         """That this many steps can make due, wherever in a period they begin."""
@@ -218,40 +337,13 @@ class ReplayAgent(AgentBase, abc.ABC):
         )
 
 
+def _split(replay: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
+    """What updates may change, and how to put that back. A loop might copy what it carries."""
+    if isinstance(replay, ReplayState):
+        return replay.priorities, lambda new: replay._replace(priorities=new)
+    return replay, lambda new: new
+
+
 def _keys_of_update(key: Array, index: Array) -> Array:
-    return jax.random.split(jax.random.fold_in(key, index))
-
-
-class _Due(NamedTuple):
-    first: Array  # the update's number in the run
-    number: Array
-    most: int | None = None  # a bound on `number`, where that is not known when compiling
-
-
-def _run_updates(update: Any, due: _Due, *carried: Tree) -> tuple[Tree, Tree, Metrics]:
-    """The one loop over updates. It averages their metrics."""
-    (first, count, most), update = due, jax.jit(update)
-
-    def body(index: Array, carry: Tree) -> Tree:
-        learner, priorities, metrics = update(index, *carry[:2])
-        return learner, priorities, jax.tree.map(jnp.add, carry[2], metrics)
-
-    def kept_if_due(turn: Array, carry: Tree) -> Tree:
-        choose = functools.partial(jnp.where, turn < count)
-        return jax.tree.map(choose, body(first + turn, carry), carry)
-
-    def all_turns(carry: Tree) -> Tree:
-        """A fixed number. Where episodes ended, the last may not be due, and change nothing."""
-        return body(first, carry) if most == 1 else jax.lax.fori_loop(0, most, kept_if_due, carry)
-
-    start = *carried, {name: jnp.float32(0) for name in update.eval_shape(first, *carried)[2]}
-    if most is None:
-        end = jax.lax.fori_loop(0, count, lambda turn, carry: body(first + turn, carry), start)
-    else:
-        end = by_platform(
-            cpu=lambda: jax.lax.fori_loop(first, first + count, body, start),
-            accelerator=lambda: jax.lax.cond(count > 0, all_turns, lambda carry: carry, start),
-        )
-    learner, priorities, sums = end
-    means = {name: total / jnp.maximum(count, 1) for name, total in sums.items()}
-    return learner, priorities, means | {"updates": count}
+    """For drawing its batch, for the update, and for what follows it."""
+    return jax.random.split(jax.random.fold_in(key, index), 3)

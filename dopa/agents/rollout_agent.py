@@ -133,7 +133,7 @@ class RolloutAgent(abc.ABC):
         self, params: Tree, optimizer_state: Tree, batch: Examples, key: Array
     ) -> tuple[Tree, Tree, Metrics]:
         return gradient_step(
-            self.optimizer, lambda params: self.loss(params, batch, key), params, optimizer_state
+            self.optimizer, lambda x: self.loss(x, batch, key), params, optimizer_state, key
         )
 
     def seen(self, policy: Policy, trajectory: Trajectory) -> Tree:

@@ -1,7 +1,7 @@
 """Soft actor-critic with twin critics and a learned temperature (Haarnoja et al., 2018)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -12,10 +12,20 @@ from dopa.agents.action_spaces import require_actions
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer, gradient_step
 from dopa.agents.replay_agent import Learner, ReplayAgent
-from dopa.config.parameters import Count, Fraction, Natural, NonNegative, Positive, configurable
+from dopa.config.parameters import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Schedule,
+    configurable,
+)
 from dopa.networks.actor_critics import CriticNetwork, GaussianActorNetwork
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
-from dopa.replay.buffer import Batch
+from dopa.replay.buffer import ReplayBuffer
+from dopa.replay.interface import Batch
 from dopa.replay.prioritized import priorities_from
 from dopa.rl.distributions import Gaussian, sample_squashed
 from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
@@ -34,6 +44,7 @@ class SACAgent(ReplayAgent):
         optimizer: For the actor, critics and temperature alike; Adam at 3e-4 by default.
         update_horizon: The n of n-step returns, which carry entropy for the last step only.
         min_replay_history: Steps of uniformly random play before the first update.
+        replay: Such as `@PrioritizedReplayBuffer`. It and the next three are as for `DQNAgent`.
         target_smoothing_coefficient: The share of the critics that each update gives the targets.
         initial_temperature: The entropy's weight at the start. 0 turns the entropy off.
         target_entropy: What the temperature steers towards. By default it is the action's size
@@ -55,10 +66,15 @@ class SACAgent(ReplayAgent):
         num_critics: Count = 2,
         encoder: ModuleFactory | None = None,
         optimizer: Any = None,
-        gamma: Fraction = 0.99,
-        update_horizon: Count = 1,
+        gamma: Fraction | Schedule = 0.99,
+        update_horizon: Count | Schedule = 1,
         min_replay_history: Natural = 10_000,
         update_period: Count = 1,
+        updates_per_period: Count = 1,
+        replay: Callable[..., Any] = ReplayBuffer,
+        sequence_length: Natural = 0,
+        burn_in: Natural = 0,
+        plugins: tuple[Callable[..., Any], ...] = (),
         target_smoothing_coefficient: Fraction = 0.005,
         initial_temperature: NonNegative = 1.0,
         learn_temperature: bool = True,
@@ -76,6 +92,11 @@ class SACAgent(ReplayAgent):
             update_horizon=update_horizon,
             min_replay_history=min_replay_history,
             update_period=update_period,
+            updates_per_period=updates_per_period,
+            create_replay=replay,
+            sequence_length=sequence_length,
+            burn_in=burn_in,
+            plugins=plugins,
         )
         self.action_size = math.prod(spec.action_space.shape or ())
         self.actor = build(network, spec=spec, num_outputs=self.action_size, encoder=encoder)
@@ -111,12 +132,12 @@ class SACAgent(ReplayAgent):
 
     def distribution(self, params: Tree, observations: Tree) -> Gaussian:
         """The action before tanh."""
-        mean, log_std = self.actor.apply(params["actor"], observations)
+        mean, log_std = apply(self.actor, params["actor"], observations)
         return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
     def action_values(self, critics: Tree, observations: Tree, actions: Array) -> Array:
         """[critic, batch]"""
-        return jnp.stack([self.critic.apply(critic, observations, actions) for critic in critics])
+        return jnp.stack([apply(self.critic, each, observations, actions) for each in critics])
 
     def temperature(self, params: Tree) -> Array:
         return self.initial_temperature * jnp.exp(params["log_temperature_gain"])
@@ -159,7 +180,7 @@ class SACAgent(ReplayAgent):
         return learner._replace(target_params=target_params, target_syncs=learner.target_syncs + 1)
 
     def update(self, learner: Learner, batch: Batch, key: Array) -> tuple[Learner, Array, Metrics]:
-        target_key, action_key = jax.random.split(key)
+        target_key, action_key, auxiliary_key = jax.random.split(key, 3)
         batch = batch._replace(reward=self.reward_scale_factor * batch.reward)
         temperature = self.temperature(learner.params)
 
@@ -179,10 +200,11 @@ class SACAgent(ReplayAgent):
             total = metrics["critic_loss"] + metrics["actor_loss"]
             if self.learn_temperature:
                 total += params["log_temperature_gain"] * (metrics["entropy"] - self.target_entropy)
-            return total, (losses, passed_on, metrics)
+            added, more = self.auxiliary_loss(params, learner, batch, auxiliary_key)
+            return total + (batch.weight * added).mean(), (losses, passed_on, metrics | more)
 
         params, optimizer_state, (losses, passed_on, metrics) = gradient_step(
-            self.optimizer, loss, learner.params, learner.optimizer_state
+            self.optimizer, loss, learner.params, learner.optimizer_state, key
         )
         stepped = learner._replace(params=params, optimizer_state=optimizer_state)
         return self.update_targets(stepped, passed_on), priorities_from(losses), metrics

@@ -12,7 +12,7 @@ from dopa.agents.sac import SACAgent
 from dopa.config.parameters import Count, Natural, configurable
 from dopa.errors import DopaError
 from dopa.networks.building import ModuleFactory, initialize
-from dopa.replay.buffer import Batch
+from dopa.replay.interface import Batch
 from dopa.rl.distributional import quantile_huber_loss, quantile_midpoints
 from dopa.types import Array, EnvSpec, Tree
 

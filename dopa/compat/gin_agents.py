@@ -73,13 +73,9 @@ def _fix_epsilon(settings: Settings, lines: list[Binding], epsilon: float) -> No
 
 
 def _full_rainbow(settings: Settings, theirs: str) -> None:
-    period = settings.get(theirs, "update_period", Count)
-    period, rest = divmod(period, settings.get(theirs, "num_updates_per_train_step", Count))
-    if rest:
-        advice = "dopa takes one update at a time, so this must divide update_period."
-        raise settings.refusal(theirs, "num_updates_per_train_step", advice)
-    lines = settings.lines(theirs, "update_period num_updates_per_train_step")
-    settings.put("DQNAgent", lines, update_period=period)
+    updates = settings.get(theirs, "num_updates_per_train_step", Count)
+    lines = settings.lines(theirs, "num_updates_per_train_step")
+    settings.put("DQNAgent", lines, updates_per_period=updates)
     if settings.get(theirs, "distributional", bool):
         settings.copy(theirs, "C51Agent", "num_atoms vmin vmax")
         settings.copy(theirs, "FullRainbowAgent", "noisy dueling")

@@ -13,7 +13,7 @@ import numbers
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 import gin
 
@@ -27,6 +27,13 @@ Target = TypeVar("Target", bound=Callable[..., Any])
 class Range:
     words: str
     holds: Callable[[float], bool]
+
+
+@runtime_checkable
+class Schedule(Protocol):
+    """From the count of updates to a setting's value, in jax.numpy."""
+
+    def __call__(self, update: Any, /) -> Any: ...
 
 
 Count = Annotated[int, Range("of at least 1", lambda value: value >= 1)]
@@ -45,6 +52,7 @@ _WORDS = {
     dict: "a dictionary",
     type(None): "None",
     collections.abc.Callable: "a reference such as @Name, with the @ and without ()",
+    Schedule: "a schedule such as @optax.linear_schedule()",
 }
 
 

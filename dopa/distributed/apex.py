@@ -1,6 +1,5 @@
 """Ape-X (Horgan et al., 2018): many actors fill one replay, and one learner draws."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -19,8 +18,8 @@ from dopa.distributed.shard import RolloutSegment
 from dopa.distributed.sharded_replay import ShardedReplay
 from dopa.distributed.trainer import ActorTrainer
 from dopa.errors import DopaError
-from dopa.replay.buffer import Batch, ReplayBuffer, StoredTimestep, to_stored
-from dopa.replay.prioritized import PrioritizedReplayBuffer
+from dopa.replay.buffer import StoredTimestep, to_stored
+from dopa.replay.interface import Batch
 from dopa.replay.segments import SegmentReplay
 from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.runtime.totals import Totals
@@ -127,8 +126,7 @@ class ApeXTrainer(ActorTrainer):
     def __init__(self, apex: ApeX, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._apex, num_actors, compiler = apex, self._settings.num_actors, self._compiler
-        replay, self._importance_schedule = _without_schedule(self._agent.replay)
-        self._segments = SegmentReplay(replay, apex.rollout_length, apex.num_shards)
+        self._segments = SegmentReplay(self._agent.replay, apex.rollout_length, apex.num_shards)
         stored = jax.eval_shape(to_stored, self._program.acting.trajectory_shapes)
         self._replay = ShardedReplay(
             self._cluster,
@@ -141,7 +139,8 @@ class ApeXTrainer(ActorTrainer):
         )
         self._losses["lost_shards"] = 0
         one_round = num_actors * self._segments.length * self._program.spec.num_envs
-        self._most_owed = one_round // self._agent.update_period + apex.updates_per_fetch
+        in_a_round = self._agent.updates_due(np.int64(self._agent.min_replay_history + one_round))
+        self._most_owed = int(in_a_round) + apex.updates_per_fetch
         self._fetches = 0
         self._unsent: tuple[Any, ...] | None = None
         self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
@@ -183,7 +182,8 @@ class ApeXTrainer(ActorTrainer):
         super()._hand_out_jobs()
         may_draw = self.steps >= self._agent.min_replay_history and not self._replay.is_empty
         while may_draw and self._replay.fetches < self._apex.prefetch:
-            self._replay.fetch(key_index(self._seed, Stream.DRAW, self._fetches))
+            first = self._updates + self._replay.fetches * self._apex.updates_per_fetch
+            self._replay.fetch(key_index(self._seed, Stream.DRAW, self._fetches), first)
             self._fetches += 1
 
     def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
@@ -216,23 +216,8 @@ class ApeXTrainer(ActorTrainer):
         self, state: State, totals: Totals, batches: Batch, key_index: Array
     ) -> tuple[State, Totals, Array | None]:
         first, count = state.updates, self._apex.updates_per_fetch
-        if self._importance_schedule:
-            exponents = jax.vmap(self._importance_schedule)(first + jnp.arange(count))
-            batches = batches._replace(weight=batches.weight ** exponents[:, None])
         learner, priorities, metrics = self._agent.learn_from_batches(
             state, batches, key_for(key_index), first
         )
         totals = self._metrics.add_updates(totals, metrics, state.steps)
         return state._replace(learner=learner, updates=first + count), totals, priorities
-
-
-def _without_schedule(replay: ReplayBuffer) -> tuple[ReplayBuffer, Any]:
-    """The replay for the shards, and any schedule of the importance exponent that it had.
-
-    Only the learner counts the updates, so the shards weigh with exponent 1 and it does the rest.
-    """
-    if not (isinstance(replay, PrioritizedReplayBuffer) and callable(replay.importance_exponent)):
-        return replay, None
-    schedule, replay = replay.importance_exponent, copy.copy(replay)
-    replay.importance_exponent = 1.0
-    return replay, schedule

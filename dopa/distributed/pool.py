@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 import functools
-import pickle
 import queue
 from collections.abc import Callable
 from typing import Any
 
+from dopa.config import carrying
 from dopa.distributed.cluster import Cluster
 from dopa.distributed.host import Failure, Host
 from dopa.envs.worker_batch import WorkerError
@@ -111,7 +111,7 @@ class ActorPool:
             member.node, member.process = place
             self._on_ready(member)
 
-        role = pickle.dumps(self._role_of(index))
+        role = carrying.dumps(self._role_of(index))  # it may hold a schedule
         started = member.handle.start.remote(self._cluster.actor_config, role)
         self._await(member, started, arrive, is_work=False)
         return member

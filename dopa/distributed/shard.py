@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayState, StoredTimestep
+from dopa.replay.buffer import ReplayState, StoredTimestep
+from dopa.replay.interface import Batch
 from dopa.replay.segments import SegmentReplay
 from dopa.runtime.compiler import Compiler, Threads, tune_process
 from dopa.runtime.keys import key_for
@@ -59,8 +60,9 @@ class Shard:
         self._state = self._add(self._state, segment, priorities, number > 0 and not follows)
         return self.total()
 
-    def draw(self, key_index: Array) -> Drawn | None:
-        return jax.device_get(self._draw(self._state, key_index)) if self.total() else None
+    def draw(self, key_index: Array, first: Array) -> Drawn | None:
+        """Batches for the updates from number `first` on."""
+        return jax.device_get(self._draw(self._state, key_index, first)) if self.total() else None
 
     def set_priorities(self, slots: Array, priorities: Array, drawn_at: Array) -> float:
         self._state = self._set_priorities(self._state, slots, priorities, drawn_at)
@@ -85,7 +87,8 @@ class Shard:
     def close(self) -> None:
         pass
 
-    def _trace_draw(self, state: ReplayState, key_index: Array) -> Drawn:
+    def _trace_draw(self, state: ReplayState, key_index: Array, first: Array) -> Drawn:
         keys = jax.random.split(key_for(key_index), self._updates)
-        batches = jax.vmap(lambda key: self._replay.sample(state, key))(keys)
+        updates = first + np.arange(self._updates)
+        batches = jax.vmap(self._replay.sample, (None, 0, 0))(state, keys, updates)
         return Drawn(batches, state.ring.cursor)

@@ -98,7 +98,7 @@ class ShardedReplay:
         ledger.adding += 1
         self._shards.call(shard, "add", actor, segment, then=added)
 
-    def fetch(self, key_index: np.ndarray) -> None:
+    def fetch(self, key_index: np.ndarray, first_update: int) -> None:
         totals = np.array([ledger.total_priority for ledger in self._ledgers])
         index = np.random.default_rng(key_index).choice(len(totals), p=totals / totals.sum())
         shard, ledger = self._shards.members[index], self._ledgers[index]
@@ -111,7 +111,7 @@ class ShardedReplay:
                 ledger.total_priority = 0.0
 
         ledger.drawing += 1
-        self._shards.call(shard, "draw", key_index, then=arrive)
+        self._shards.call(shard, "draw", key_index, np.int32(first_update), then=arrive)
 
     def set_priorities(self, shard: ActorHandle, drawn: Drawn, priorities: Array) -> None:
         self._shards.call(

@@ -15,6 +15,7 @@ from dopa.agents.epochs import fit_one_epoch
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, Fraction, Natural, NonNegative, configurable
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, initialize
 from dopa.networks.encoders import encode
 from dopa.networks.images import pixel_range
@@ -153,7 +154,7 @@ class RNDBonus:
         self, state: State, reached: Tree, counts: Array, key: Array
     ) -> tuple[State, Array]:
         inputs = self._standardize(state.moments, reached)
-        examples = inputs, self._target.apply(state.target, inputs)
+        examples = inputs, apply(self._target, state.target, inputs)
 
         errors = self._errors(state.predictor, examples).reshape(counts.shape)
         sums = state.errors.update(errors, counts, self._gamma)
@@ -181,7 +182,7 @@ class RNDBonus:
 
     def _errors(self, predictor: Tree, examples: tuple[Tree, Array]) -> Array:
         inputs, targets = examples
-        return ((self._predictor.apply(predictor, inputs) - targets) ** 2).mean(-1)
+        return ((apply(self._predictor, predictor, inputs) - targets) ** 2).mean(-1)
 
     def _standardize(self, moments: Tree, observations: Tree) -> Tree:
         def standardize(space: Any, each: Moments | None, x: Array) -> Array:

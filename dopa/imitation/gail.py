@@ -16,6 +16,7 @@ from dopa.envs.actions import action_placer, action_reader
 from dopa.imitation.checking import load_demonstration
 from dopa.imitation.expert import as_trajectory, stacked
 from dopa.networks.actor_critics import CriticNetwork
+from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.rl.statistics import masked_mean
 from dopa.types import Array, EnvSpec, Metrics, Trajectory, Tree
@@ -96,7 +97,7 @@ class GAILReward:
         examples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, trajectory.actions))
 
         def log_odds(params: Tree, examples: Tree) -> Array:
-            return self._network.apply(params, *self._features(state.normalizer, examples))
+            return apply(self._network, params, *self._features(state.normalizer, examples))
 
         def loss(params: Tree, own: Tree, counts: Array, key: Array) -> Array:
             drawn = jax.random.randint(key, counts.shape, 0, len(state.expert[1]))

@@ -6,9 +6,11 @@ from typing import Any, cast
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from dopa.config import names
 from dopa.errors import DopaError
+from dopa.networks.applying import check_state, training_argument
 from dopa.types import Array, Tree
 
 ModuleFactory = Callable[..., Any]
@@ -47,16 +49,11 @@ def build(factory: ModuleFactory, **offered: Any) -> Any:
     return module
 
 
-def initialize(
-    module: nn.Module, key: Array, *inputs: Tree, output_shapes: Tree, updated: str = "params"
-) -> Tree:
-    """The module's variables, after checking what it returns for a batch of examples.
-
-    Args:
-        updated: A collection of variables that the agent keeps up to date, beside the parameters.
-    """
-    label = type(module).__name__
-    outputs, variables = module.init_with_output({"params": key, "noise": key}, *inputs)
+def initialize(module: nn.Module, key: Array, *inputs: Tree, output_shapes: Tree) -> Tree:
+    """The module's variables, after checking what it returns for a batch of examples."""
+    label, rngs = type(module).__name__, {"params": key, "noise": key}
+    flag = training_argument(module, len(inputs))
+    outputs, variables = module.init_with_output(rngs, *inputs, **flag)
     shapes = jax.tree.map(lambda output: output.shape, outputs)
     if shapes != output_shapes:
         raise DopaError(
@@ -64,9 +61,11 @@ def initialize(
             f"must return shape {output_shapes}, but it returned {shapes}. "
             "The batch axis comes first."
         )
-    if others := sorted(variables.keys() - {"params", updated}):
-        raise DopaError(
-            f"The network {label} keeps {others[0]!r} variables, which this agent would never "
-            "update. Use parameters only: LayerNorm in place of BatchNorm, for example."
-        )
+    for path, x in jax.tree.leaves_with_path(variables):
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            raise DopaError(
+                f"The network {label} keeps {jax.tree_util.keystr(path)} as {x.dtype}. Its state "
+                "is stored among its weights, so make that a float."
+            )
+    check_state(module, variables, *inputs)
     return variables

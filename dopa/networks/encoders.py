@@ -10,9 +10,11 @@ from gymnasium import spaces
 
 from dopa.config.parameters import Count, Natural, configurable
 from dopa.errors import DopaError
+from dopa.networks.applying import training_argument
 from dopa.networks.building import ModuleFactory, build
 from dopa.networks.images import channels_last, has_images, is_image, pixel_range
 from dopa.networks.layers import Conv, Dense, LayerStyle, to_bits
+from dopa.networks.probing import note_features
 from dopa.networks.text import TextEncoder
 from dopa.types import Array, EnvSpec, Tree, Words, map_space
 
@@ -200,13 +202,14 @@ def encode(
 ) -> Array:
     """Creates and applies the bound or default encoder, inside another module's `__call__`."""
     module = build(encoder or DefaultEncoder, spec=spec, layer_style=style)
-    features, batch_size = module(observations), len(jax.tree.leaves(observations)[0])
+    features = module(observations, **training_argument(module, 1))
+    batch_size = len(jax.tree.leaves(observations)[0])
     if getattr(features, "shape", ())[:1] != (batch_size,):
         raise DopaError(
             f"The encoder {type(module).__name__} must return one array with the batch axis first, "
             f"but for {batch_size} observations it returned {jax.tree.map(jnp.shape, features)}."
         )
-    return _flatten(features)
+    return note_features(_flatten(features))
 
 
 def _nature_convolutions(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.linen.initializers import Initializer
 
+from dopa.networks.probing import Layer, note_activation
 from dopa.networks.products import convolve, multiply
 from dopa.types import Array
 
@@ -24,10 +25,10 @@ class LayerStyle:
     layer_norm: bool = False
 
     def activate(self, x: Array) -> Array:
-        return self.activation(nn.LayerNorm()(x) if self.layer_norm else x)
+        return note_activation(x, self.activation(nn.LayerNorm()(x) if self.layer_norm else x))
 
 
-class Dense(nn.Module):
+class Dense(Layer):
     features: int
     kernel_init: Initializer = nn.initializers.lecun_normal()
 
@@ -37,7 +38,7 @@ class Dense(nn.Module):
         return multiply(x, kernel) + self.param("bias", nn.initializers.zeros, (self.features,))
 
 
-class Conv(nn.Module):
+class Conv(Layer):
     features: int
     size: int
     stride: int = 1
@@ -82,7 +83,7 @@ class BatchRenorm(nn.Module):
         return x * scale + self.param("bias", nn.initializers.zeros, shape)
 
 
-class NoisyDense(nn.Module):
+class NoisyDense(Layer):
     """Factorised noise (Fortunato et al., 2018, equations 10 and 11), if given a 'noise' key."""
 
     features: int

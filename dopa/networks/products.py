@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier as barrier
 
+from dopa.runtime.gradients import with_backward
 from dopa.runtime.precision import IS_BFLOAT16, multiply_in_bfloat16
 from dopa.types import Array
 
@@ -33,18 +34,11 @@ def multiply(x: Array, kernel: Array) -> Array:
 def convolve(images: Array, kernel: Array, stride: int, mode: str) -> Array:
     if IS_BFLOAT16.get():
         cast = images.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
-        return _convolve(*cast, stride, mode).astype(kernel.dtype)
-    return _convolve(images, kernel, stride, mode)
+        return _convolve(*cast, stride=stride, mode=mode).astype(kernel.dtype)
+    return _convolve(images, kernel, stride=stride, mode=mode)
 
 
-@jax.custom_vjp
-def _multiply(x: Array, kernel: Array) -> Array:
-    return x @ kernel
-
-
-def _multiply_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
-
+def _multiply_backward(x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
     def on_cpu() -> Array:
         """JAX's own rule yields the kernel's gradient transposed, and then copies all of it."""
         if kernel.size + gradient.size < x.size:  # few outputs: these two are the less to transpose
@@ -55,17 +49,12 @@ def _multiply_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Ar
     return gradient @ kernel.T, for_kernel
 
 
-_multiply.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _multiply_backward)
-
-
-@jax.custom_vjp
-def _multiply_large(x: Array, kernel: Array) -> Array:
+def _large_forward(x: Array, kernel: Array) -> Array:
     """XLA's usual CPU product first copies its right factor, which here takes most of the time."""
     return jax.lax.dot_general(barrier(x.T), kernel, (((0,), (0,)), ((), ())))
 
 
-def _large_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
+def _large_backward(x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
     for_x = barrier(kernel @ barrier(gradient.T)).T
     # This changes no number, but puts the last read of the kernel before its update. XLA would
     # otherwise copy the kernel to keep the two apart.
@@ -73,24 +62,12 @@ def _large_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array
     return for_x, barrier(x.T) @ gradient
 
 
-_multiply_large.defvjp(lambda *inputs: (_multiply_large(*inputs), inputs), _large_backward)
-
-
 def _plain(images: Array, kernel: Array, stride: int, mode: str) -> Array:
     return _conv(images, kernel, (stride, stride), mode)
 
 
-_convolve = jax.custom_vjp(_plain, nondiff_argnums=(2, 3))
-
-
-def _forward(
-    images: Array, kernel: Array, stride: int, mode: str
-) -> tuple[Array, tuple[Array, Array]]:
-    return _plain(images, kernel, stride, mode), (images, kernel)
-
-
 def _backward(
-    stride: int, mode: str, inputs: tuple[Array, Array], gradient: Array
+    images: Array, kernel: Array, gradient: Array, stride: int, mode: str
 ) -> tuple[Array, Array]:
     def automatic(images: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
         return jax.vjp(functools.partial(_plain, stride=stride, mode=mode), images, kernel)[1](
@@ -107,7 +84,7 @@ def _backward(
             _gradient_for_kernel(images, gradient, stride, before, len(kernel)),
         )
 
-    return jax.lax.platform_dependent(*inputs, gradient, cpu=on_cpu, default=automatic)
+    return jax.lax.platform_dependent(images, kernel, gradient, cpu=on_cpu, default=automatic)
 
 
 def _gradient_for_images(
@@ -144,4 +121,6 @@ def _gradient_for_kernel(
     return barrier(result).transpose(1, 2, 0, 3)
 
 
-_convolve.defvjp(_forward, _backward)
+_multiply = with_backward(jnp.matmul, _multiply_backward)
+_multiply_large = with_backward(_large_forward, _large_backward)
+_convolve = with_backward(_plain, _backward)

@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 
 from dopa.config.parameters import Count, Positive, configurable
+from dopa.networks.applying import MEMORY
 from dopa.networks.layers import Dense
 from dopa.networks.products import multiply
 from dopa.types import Array
-
-MEMORY = "memory"
 
 
 class _Recurrent(nn.Module):

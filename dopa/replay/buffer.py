@@ -1,47 +1,22 @@
 """Replay that stores each observation once, and builds stacks and n-step returns on sampling."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from dopa.config.parameters import Count, configurable
+from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.errors import DopaError
+from dopa.inheritance import Declaring
+from dopa.replay.interface import Batch, SequenceBatch
 from dopa.replay.ring import Ring
+from dopa.replay.schedules import checked_range, value_at
 from dopa.rl.returns import n_step_return
 from dopa.runtime.platforms import by_platform
 from dopa.types import Array, Step, Trajectory, Tree
 
 _ATTEMPTS = 32  # at a transition, before an accelerator counts through the replay for one
-
-
-class Batch(NamedTuple):
-    """Transitions of up to n steps."""
-
-    observation: Tree
-    action_mask: Array | None
-    action: Array
-    extras: Tree  # what the agent's `act` returned with the action
-    reward: Array  # the discounted sum over the k <= n steps taken
-    discount: Array  # gamma**k, or 0 after a terminal
-    next_observation: Tree
-    next_action_mask: Array | None
-    weight: Array  # corrects for sampling that is not uniform
-    slot: Array
-    monte_carlo: Any = None  # a Batch of the same transitions, followed to their episodes' ends
-
-    def map_observations(self, function: Callable[[Tree, int], Tree]) -> "Batch":
-        """`function` also gets 0 for the observations at the start, and 1 for those at the end."""
-        return self._replace(
-            observation=function(self.observation, 0),
-            next_observation=function(self.next_observation, 1),
-            monte_carlo=self.monte_carlo and self.monte_carlo.map_observations(function),
-        )
-
-    def backup(self, next_values: Array) -> Array:
-        """The reward plus the discounted `next_values`, which are [batch] or [batch, n]."""
-        return (self.reward + self.discount * next_values.T).T
 
 
 class StoredTimestep(NamedTuple):
@@ -62,7 +37,7 @@ class ReplayState(NamedTuple):
 
 
 @configurable
-class ReplayBuffer:
+class ReplayBuffer(Declaring):
     """Uniform replay, which keeps each environment's timesteps in order.
 
     An n-step window stops at its episode's last timestep and at the newest one, and then
@@ -71,19 +46,25 @@ class ReplayBuffer:
     Args:
         max_capacity: Timesteps kept, summed over the environments.
         batch_size: Transitions in an update.
+        sequence_length: A batch's `sequence` holds this many steps from each transition on.
+        burn_in: And this many timesteps before it. An agent that needs these two sets them itself.
     """
 
     has_priorities = False
+    suits_actors = True  # their rollouts come in any order, and go past `init`, `add` and `sample`
+    capabilities: ClassVar[Mapping[str, str]] = {"suits_actors": "init add sample set_priorities"}
 
     def __init__(
         self,
         *,
         num_envs: int,
         stack_size: int,
-        update_horizon: int,
-        gamma: float,
+        update_horizon: Any,
+        gamma: Any,
         max_capacity: Count = 1_000_000,
         batch_size: Count = 32,
+        sequence_length: Natural = 0,
+        burn_in: Natural = 0,
     ) -> None:
         self.num_envs = num_envs
         self.stack_size = stack_size
@@ -91,10 +72,19 @@ class ReplayBuffer:
         self.gamma = gamma
         self.max_capacity = max_capacity
         self.batch_size = batch_size
+        self.sequence_length = sequence_length
+        self.burn_in = burn_in
+        checked_range("The agent's gamma", gamma, Fraction)
+        _, self.longest_horizon = checked_range(
+            "The agent's update_horizon", update_horizon, Count, is_rounded=True
+        )
+        # How many timesteps a transition reads before and after its own.
+        self.behind = stack_size - 1 + burn_in
+        self.ahead = max(self.longest_horizon, sequence_length)
 
     def init(self, example: Trajectory) -> ReplayState:
         length = self.max_capacity // self.num_envs
-        needed = len(example.actions) + self.stack_size + self.update_horizon
+        needed = len(example.actions) + self.behind + 1 + self.ahead
         if length < needed:
             raise DopaError(
                 f"ReplayBuffer.max_capacity = {self.max_capacity} is too small for "
@@ -105,7 +95,7 @@ class ReplayBuffer:
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         return state._replace(ring=state.ring.write(to_stored(trajectory)))
 
-    def sample(self, state: ReplayState, key: Array) -> Batch:
+    def sample(self, state: ReplayState, key: Array, update: Array = 0) -> Batch:
         """Uniform over the stored transitions, of which there must be one.
 
         Each entry is the first of its random slots that starts a transition, on any platform.
@@ -114,51 +104,89 @@ class ReplayBuffer:
             cpu=lambda: self._draw_in_turn(state.ring, key),
             accelerator=lambda: self._draw_at_once(state.ring, key),
         )
-        return self.gather(state.ring, slot)
+        return self.gather(state.ring, slot, update)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
         return state
 
     def oldest_row(self, ring: Ring) -> Array:
-        """The first row whose whole frame stack is still stored."""
+        """The first row whose frame stack and burn-in are still stored."""
         overwritten = ring.cursor + 1 - ring.length
-        return jnp.where(overwritten > 0, overwritten + self.stack_size - 1, 0)
+        return jnp.where(overwritten > 0, overwritten + self.behind, 0)
 
-    def gather(self, ring: Ring, slot: Array, horizon: int | None = None) -> Batch:
+    def gather(
+        self, ring: Ring, slot: Array, update: Array = 0, horizon: int | None = None
+    ) -> Batch:
         """The transitions that start at `slot`, which is place * num_envs + env_index."""
-        place, env_index = jnp.divmod(slot, self.num_envs)
         rows: StoredTimestep = ring.rows
-
-        def at(tree: Tree, places: Array) -> Tree:
-            columns = env_index if places.ndim == 1 else env_index[:, None]
-            return jax.tree.map(lambda x: x[places % ring.length, columns], tree)
-
-        def observation_at(places: Array) -> Tree:
-            if self.stack_size == 1:
-                return at(rows.observation, places)
-            history = places[:, None] + jnp.arange(1 - self.stack_size, 1)
-            return _stack_frames(at(rows.observation, history), at(rows.is_first, history))
-
-        ahead = jnp.arange(horizon or self.update_horizon)
-        window = place[:, None] + ahead
-        is_complete = ahead < ((ring.cursor - place) % ring.length)[:, None]
+        ahead = jnp.arange(horizon or self.longest_horizon)
+        counts = self._is_step(ring, slot, ahead)
+        if callable(self.update_horizon) and not horizon:
+            counts &= ahead < jnp.round(self.update_horizon(update))
         reward, discount, length = n_step_return(
-            rewards=at(rows.next_reward, window),
-            discounts=at(rows.next_discount, window),
-            is_transition=is_complete & ~at(rows.is_last, window),
-            gamma=self.gamma,
+            rewards=self._at(ring, rows.next_reward, slot, ahead),
+            discounts=self._at(ring, rows.next_discount, slot, ahead),
+            is_transition=counts,
+            gamma=value_at(self.gamma, update),
         )
+        later = slot + length * self.num_envs
+        has_sequence = (self.sequence_length or self.burn_in) and not horizon
         return Batch(
-            observation=observation_at(place),
-            action_mask=at(rows.action_mask, place),
-            action=at(rows.action, place),
-            extras=at(rows.extras, place),
+            observation=self._observation_at(ring, slot),
+            action_mask=self._at(ring, rows.action_mask, slot),
+            action=self._at(ring, rows.action, slot),
+            extras=self._at(ring, rows.extras, slot),
             reward=reward,
             discount=discount,
-            next_observation=observation_at(place + length),
-            next_action_mask=at(rows.action_mask, place + length),
+            next_observation=self._observation_at(ring, later),
+            next_action_mask=self._at(ring, rows.action_mask, later),
             weight=jnp.ones_like(reward),
             slot=slot,
+            sequence=self._sequence(ring, slot) if has_sequence else None,
+        )
+
+    def _at(self, ring: Ring, tree: Tree, slot: Array, offsets: Array | None = None) -> Tree:
+        """What lies in those slots; with `offsets`, that many timesteps on, along a new axis."""
+        place, env_index = jnp.divmod(slot, self.num_envs)
+        if offsets is not None:
+            place, env_index = place[:, None] + offsets, env_index[:, None]
+        return jax.tree.map(lambda x: x[place % ring.length, env_index], tree)
+
+    def _observation_at(self, ring: Ring, slot: Array) -> Tree:
+        if self.stack_size == 1:
+            return self._at(ring, ring.rows.observation, slot)
+        parts, history = (
+            (ring.rows.observation, ring.rows.is_first),
+            jnp.arange(1 - self.stack_size, 1),
+        )
+        return _stack_frames(*self._at(ring, parts, slot, history))
+
+    def _is_step(self, ring: Ring, slot: Array, offsets: Array) -> Array:
+        """Whether the action at each offset was a step, whose outcome is stored."""
+        is_stored = offsets < ((ring.cursor - slot // self.num_envs) % ring.length)[:, None]
+        return is_stored & ~self._at(ring, ring.rows.is_last, slot, offsets)
+
+    def _sequence(self, ring: Ring, slot: Array) -> SequenceBatch:
+        offsets, start = jnp.arange(-self.burn_in, self.sequence_length + 1), self.burn_in
+        rows = self._at(ring, ring.rows._replace(observation=None), slot, offsets)
+        is_step = self._is_step(ring, slot, offsets)
+        before = _later_starts(rows.is_first[:, : start + 1]) == 0
+        after = jnp.cumprod(is_step[:, start:-1], axis=1).astype(bool)
+        is_valid = jnp.concatenate([before, after], axis=1)
+        slots = slot[:, None] + offsets * self.num_envs
+        observation = self._observation_at(ring, slots.ravel())
+        return SequenceBatch(
+            observation=jax.tree.map(lambda x: x.reshape(*slots.shape, *x.shape[1:]), observation),
+            action_mask=None
+            if rows.action_mask is None
+            else rows.action_mask | ~is_valid[..., None],
+            is_first=rows.is_first,
+            action=rows.action,
+            extras=rows.extras,
+            reward=rows.next_reward,
+            discount=rows.next_discount,
+            is_valid=is_valid,
+            is_transition=is_valid & is_step,
         )
 
     def _attempt(self, ring: Ring, key: Array, attempt: Array) -> Array:
@@ -205,9 +233,14 @@ def to_stored(trajectory: Trajectory) -> StoredTimestep:
     )
 
 
+def _later_starts(is_first: Array) -> Array:
+    """[batch, time]: how many episodes start after each timestep."""
+    return jnp.cumsum(is_first[:, ::-1], axis=1)[:, ::-1] - is_first
+
+
 def _stack_frames(frames: Tree, is_first: Array) -> Tree:
     """[batch, stack, ...] to [batch, ..., stack], with zeros for frames of an earlier episode."""
-    later_starts = jnp.cumsum(is_first[:, ::-1], axis=1)[:, ::-1] - is_first
+    later_starts = _later_starts(is_first)
 
     def stack(x: Array) -> Array:
         is_earlier = (later_starts > 0).reshape(is_first.shape + (1,) * (x.ndim - 2))

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
-from dopa.config.parameters import Fraction, Range, check, configurable
-from dopa.errors import DopaError
+from dopa.config.parameters import Fraction, Range, configurable
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, StoredTimestep, to_stored
+from dopa.replay.buffer import ReplayBuffer, ReplayState, StoredTimestep, to_stored
+from dopa.replay.interface import Batch
+from dopa.replay.schedules import checked_range
 from dopa.types import Array, Trajectory
 
 # At 2 a priority is the loss itself. Beyond, small ones would round to 0, which marks empty slots.
@@ -18,7 +18,6 @@ _Exponent = Annotated[float, Range("from 0 to 2", lambda value: 0 <= value <= 2)
 class Priorities(NamedTuple):
     tree: sum_tree.SumTree  # 0 for every slot that starts no whole transition
     largest_seen: Array
-    updates: Array | None = None  # counted only where a schedule reads them
 
 
 def priorities_from(losses: Array) -> Array:
@@ -40,20 +39,20 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             `@optax.linear_schedule()`.
     """
 
-    has_priorities = True
+    has_priorities = suits_actors = True
 
     def __init__(
         self, *, priority_exponent: _Exponent = 1.0, importance_exponent: Any = 0.5, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.priority_exponent = priority_exponent
-        self.importance_exponent = _fraction_or_schedule(importance_exponent)
+        self.importance_exponent = importance_exponent
+        checked_range("PrioritizedReplayBuffer.importance_exponent", importance_exponent, Fraction)
 
     def init(self, example: Trajectory) -> ReplayState:
         ring = super().init(example).ring
         tree = sum_tree.empty(ring.length * self.num_envs)
-        updates = jnp.int32(0) if callable(self.importance_exponent) else None
-        return ReplayState(ring, Priorities(tree, jnp.float32(1), updates))
+        return ReplayState(ring, Priorities(tree, jnp.float32(1)))
 
     def to_leaves(self, priorities: Array) -> Array:
         """What the sum tree holds for an agent's priorities."""
@@ -63,26 +62,21 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
         return write_with_priorities(self, state, to_stored(trajectory), priorities)
 
-    def sample(self, state: ReplayState, key: Array) -> Batch:
+    def sample(self, state: ReplayState, key: Array, update: Array = 0) -> Batch:
         slot = sum_tree.sample(state.priorities.tree, key, self.batch_size)
         priorities = sum_tree.get(state.priorities.tree, slot)
         ratios = priorities.min() / priorities  # of probabilities; the total priority cancels
         exponent = self.importance_exponent
         if callable(exponent):
-            weight = ratios ** exponent(state.priorities.updates)
+            weight = ratios ** exponent(update)
         else:  # a power of 0.5 may round otherwise than Dopamine's root
             weight = jnp.sqrt(ratios) if exponent == 0.5 else ratios**exponent
-        return self.gather(state.ring, slot)._replace(weight=weight)
+        return self.gather(state.ring, slot, update)._replace(weight=weight)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
-        (tree, largest_seen, updates), leaves = state.priorities, self.to_leaves(priorities)
-        return state._replace(
-            priorities=Priorities(
-                sum_tree.update(tree, batch.slot, leaves),
-                jnp.maximum(largest_seen, leaves.max()),
-                None if updates is None else updates + 1,
-            )
-        )
+        (tree, largest_seen), leaves = state.priorities, self.to_leaves(priorities)
+        tree = sum_tree.update(tree, batch.slot, leaves)
+        return state._replace(priorities=Priorities(tree, jnp.maximum(largest_seen, leaves.max())))
 
 
 def write_with_priorities(
@@ -90,28 +84,12 @@ def write_with_priorities(
 ) -> ReplayState:
     """Stores T + 1 rows, with the leaves of the first T."""
     ring, tree = state.ring.write(new_rows), state.priorities.tree
-    # The rows written, then the newest, then the oldest, whose frame stacks have lost frames.
+    # The rows written, then the newest, then the oldest, whose stacks or burn-in have lost frames.
     added = len(priorities)
-    rows = state.ring.cursor + jnp.arange(added + replay.stack_size)
+    rows = state.ring.cursor + jnp.arange(added + replay.behind + 1)
     slots = (rows % ring.length)[:, None] * replay.num_envs + jnp.arange(replay.num_envs)
     is_whole = rows[added:] - ring.length >= replay.oldest_row(ring)
     kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)
     priorities = jnp.concatenate([priorities, kept])
     tree = sum_tree.update(tree, slots.ravel(), priorities.ravel())
     return ReplayState(ring, state.priorities._replace(tree=tree))
-
-
-def _fraction_or_schedule(value: Any) -> Any:
-    label = "PrioritizedReplayBuffer.importance_exponent"
-    if not callable(value):
-        return check(label, value, Fraction)
-    try:
-        with jax.ensure_compile_time_eval():
-            first = float(value(0))
-    except TypeError:
-        raise DopaError(
-            f"{label} must be a number, or a function from the count of updates to one. "
-            "Write a schedule with (), as in @optax.linear_schedule()."
-        ) from None
-    check(f"The first value of {label}", first, Fraction)
-    return value

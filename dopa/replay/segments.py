@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.replay import sum_tree
-from dopa.replay.buffer import Batch, ReplayBuffer, ReplayState, StoredTimestep
+from dopa.replay.buffer import ReplayBuffer, ReplayState, StoredTimestep
+from dopa.replay.interface import Batch
 from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer, write_with_priorities
 from dopa.replay.ring import Ring
 from dopa.types import Array
@@ -22,7 +23,7 @@ class SegmentReplay:
     """A share of `replay`'s capacity. A segment has `length` transitions per environment."""
 
     def __init__(self, replay: ReplayBuffer, length: int, shares: int) -> None:
-        self._behind, self._ahead = replay.stack_size - 1, replay.update_horizon
+        self._behind, self._ahead = replay.behind, replay.ahead
         self._context = self._behind + self._ahead
         self.length = max(length, self._context)
         self.num_segments = math.ceil(replay.max_capacity / shares / replay.num_envs / self.length)
@@ -63,11 +64,11 @@ class SegmentReplay:
         padded = jnp.pad(priorities, ((self._behind, self._ahead), (0, 0)))
         return write_with_priorities(self.replay, state, rows, padded)
 
-    def sample(self, state: ReplayState, key: Array) -> Batch:
+    def sample(self, state: ReplayState, key: Array, update: Array = 0) -> Batch:
         if self.replay.has_priorities:
-            return self.replay.sample(state, key)
+            return self.replay.sample(state, key, update)
         slots = sum_tree.sample(state.priorities.tree, key, self.replay.batch_size)
-        return self.replay.gather(state.ring, slots)
+        return self.replay.gather(state.ring, slots, update)
 
     def set_priorities(
         self, state: ReplayState, slots: Array, priorities: Array, drawn_at: Array

@@ -65,3 +65,15 @@ def vtrace(
     timesteps = errors, discounts, is_transition, ratios
     gaps, advantages = jax.lax.scan(back, jnp.zeros_like(errors[0]), timesteps, reverse=True)[1]
     return values[:-1] + gaps, advantages
+
+
+def signed_hyperbolic(value: Array, eps: float = 1e-3) -> Array:
+    """The h of Pohlen et al. (2018), which squashes values so that rewards need no clipping."""
+    return value / (jnp.sqrt(jnp.abs(value) + 1) + 1) + eps * value
+
+
+def signed_parabolic(squashed: Array, eps: float = 1e-3) -> Array:
+    """The inverse of `signed_hyperbolic`, in a form that subtracts no nearly equal numbers."""
+    size, slope = jnp.abs(squashed), 1 + 2 * eps
+    root = 2 * size / (slope + jnp.sqrt(slope**2 + 4 * eps * size))  # sqrt(|value| + 1) - 1
+    return jnp.sign(squashed) * root * (root + 2)

@@ -1,5 +1,11 @@
 """Starting a run from another's weights."""
 
+import re
+from collections.abc import Callable, Iterable
+
+import jax
+import numpy as np
+
 from dopa.checkpoint import trees
 from dopa.compat.checkpoints import read_any_policy
 from dopa.envs.spec_json import space_to_json
@@ -9,10 +15,17 @@ from dopa.trainers.settings import RunnerSettings
 from dopa.types import Policy
 
 
-def read_initial_policy(settings: RunnerSettings, program: Program, env_name: str) -> Policy | None:
+def read_initial_policy(
+    settings: RunnerSettings, program: Program, env_name: str, notice: Callable[[str], None]
+) -> Policy | None:
+    """With `Runner.initial_layers`, None stands for each array that starts fresh."""
     if settings.initial_policy is None:
         return None
     stored, spec = read_any_policy(settings.initial_policy), program.spec
+    if settings.initial_layers is not None:
+        return _matching_part(
+            stored.weights, program.policy_shapes, settings.initial_layers, notice
+        )
     try:
         if space_to_json(stored.spec.action_space) != space_to_json(spec.action_space):
             raise DopaError(
@@ -23,5 +36,42 @@ def read_initial_policy(settings: RunnerSettings, program: Program, env_name: st
     except DopaError as error:
         raise DopaError(
             f"Runner.initial_policy ({stored.folder}) does not fit this run: {error.message}. "
-            f"Use the same spaces and network, and {stored.agent_name}."
+            f"Use the same spaces and network, and {stored.agent_name}; or bind "
+            "Runner.initial_layers = '' to take what fits."
         ) from None
+
+
+def _matching_part(
+    weights: dict[str, np.ndarray], shapes: Policy, pattern: str, notice: Callable[[str], None]
+) -> Policy:
+    """Observation statistics come along, if they fit: the weights were trained on them."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise DopaError(f"Runner.initial_layers is no regular expression: {error}.") from None
+    # Agents nest their networks differently, so a name counts from its network's own 'params'.
+    wanted = trees.by_name(shapes)
+    by_ending = {_ending(name): name for name in reversed(weights)}
+    taken = {}
+    for name, shape in wanted.items():
+        array = weights.get(name if name in weights else by_ending.get(_ending(name), ""))
+        is_chosen = search(name) or not name.startswith("params/")
+        if array is not None and is_chosen and array.shape == shape.shape:
+            taken[name] = array.astype(shape.dtype)
+    if not any(name.startswith("params/") for name in taken):
+        raise DopaError(
+            f"No layer of Runner.initial_policy matches Runner.initial_layers = {pattern!r} and "
+            f"fits this network. It has {_layers(weights)}; this has {_layers(wanted)}."
+        )
+    fresh = _layers([name for name in wanted if name not in taken])
+    notice(f"From Runner.initial_policy: {_layers(taken)}. Left fresh: {fresh or 'nothing'}.")
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(taken.get, wanted))
+
+
+def _ending(name: str) -> str:
+    return name.rpartition("params/")[2]
+
+
+def _layers(names: Iterable[str]) -> str:
+    layers = (name.removeprefix("params/") for name in names if name != "steps")
+    return ", ".join(dict.fromkeys(each.rpartition("/")[0] or each for each in layers))

@@ -98,7 +98,9 @@ class CompiledPlan:
         self, is_resuming: bool, notice: Callable[[str], None], profiler: Profiler
     ) -> Sequence[Trainer]:
         settings, program, envs = self._parts.settings, self.program, self._parts.envs[0]
-        start_from = None if is_resuming else read_initial_policy(settings, program, envs.name)
+        start_from = (
+            None if is_resuming else read_initial_policy(settings, program, envs.name, notice)
+        )
         setup = TrainerSetup(settings, program, start_from, profiler, notice)
         host_replay = None if self._actors else place_replay(settings, program, notice)
         program.check_work_fits()

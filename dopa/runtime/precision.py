@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 
+from dopa.runtime.gradients import with_backward
 from dopa.types import Array
 
 ComputeDtype = Literal["float32", "bfloat16"]
@@ -29,20 +29,14 @@ def _product(left: Array, right: Array) -> Array:
     return jnp.matmul(jnp.bfloat16(left), jnp.bfloat16(right), preferred_element_type=jnp.float32)
 
 
-@jax.custom_vjp
-def multiply_in_bfloat16(x: Array, kernel: Array) -> Array:
-    """The result is float32, since action values differ by less than bfloat16 can tell."""
-    return _product(x, kernel)
-
-
-def _backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
+def _backward(x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
     rows, gradients = x.reshape(-1, x.shape[-1]), gradient.reshape(-1, gradient.shape[-1])
     for_x, for_kernel = _product(gradient, kernel.T), _product(rows.T, gradients)
     return for_x.astype(x.dtype), for_kernel.astype(kernel.dtype)
 
 
-multiply_in_bfloat16.defvjp(lambda *inputs: (_product(*inputs), inputs), _backward)
+# The result is float32, since action values differ by less than bfloat16 can tell.
+multiply_in_bfloat16 = with_backward(_product, _backward)
 
 
 def _cast_flax_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -18,7 +18,7 @@ class Feature(enum.Enum):
     LAG_CORRECTING_AGENT = "an agent that corrects for policy lag, such as IMPALA"
     POPULATION = "an agent with a population, such as ES"
     OWN_LEARN = "an agent that overrides `learn`"
-    OWN_DRAW = "an agent that overrides `draw` or uses Monte Carlo returns"
+    OWN_DRAW = "an agent with its own `draw`, its own kind of replay, or Monte Carlo returns"
     SEVERAL_ENVS = "Runner.num_envs above 1"
     SEVERAL_SEEDS = "Runner.num_seeds above 1"
     SEVERAL_DEVICES = "Runner.num_devices above 1"

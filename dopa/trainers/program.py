@@ -73,6 +73,12 @@ class Program:
 
     def initial_state(self, key_index: Array, start_from: Policy | None) -> TrainState:
         key = self.transforms.agent_key(key_index)
+        if start_from and jax.tree.structure(start_from) != jax.tree.structure(self.policy_shapes):
+            start_from = jax.tree.map(  # what is missing from it starts fresh
+                lambda fresh, given: fresh if given is None else given,
+                self.agent.policy(self.agent.init(key)),
+                start_from,
+            )
         state = self.agent.init(key, *([] if start_from is None else [start_from]))
         return traces.strongly_typed(TrainState(state, self.transforms.init(key_index)))
 

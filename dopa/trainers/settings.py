@@ -47,6 +47,8 @@ class RunnerSettings:
         replay_memory: 'auto' keeps the replay on the device if it fits, and otherwise on the host.
         overlap_updates: The environments go on during an update, with the policy from before it.
         initial_policy: A run or policy folder whose weights a new run starts from.
+        initial_layers: Takes only the weights whose names match this regular expression and whose
+            shapes fit. The rest start fresh.
         restore_environments: On resuming, repeats the actions of the episodes in progress. Turn it
             off where actions have real effects.
     """
@@ -78,6 +80,7 @@ class RunnerSettings:
     replay_memory: Literal["auto", "device", "host"] = "auto"
     overlap_updates: bool = False
     initial_policy: str | None = None
+    initial_layers: str | None = None
     restore_environments: bool = True
 
     def __post_init__(self) -> None:
@@ -87,6 +90,8 @@ class RunnerSettings:
                 f"a run can count up to {_MOST_STEPS:,}. Lower one of them."
             )
         check_features(self.features)
+        if self.initial_layers is not None and self.initial_policy is None:
+            raise DopaError("Runner.initial_layers needs Runner.initial_policy. Bind that too.")
         if self.num_workers != "auto" and self.num_workers > self.num_envs:
             raise DopaError(
                 f"Runner.num_workers = {self.num_workers} is more than Runner.num_envs = "

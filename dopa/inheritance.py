@@ -1,15 +1,15 @@
-"""What an agent's subclasses inherit beyond their methods: capabilities, and former names."""
+"""What subclasses inherit beyond their methods: capabilities, and former names."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 
-class AgentBase:
+class Declaring:
     """Keeps a parent's declarations true of its subclasses.
 
     Attributes:
-        capabilities: For each attribute that declares one, the method that it is a promise about.
-            A subclass that replaces the method loses the capability, unless it declares it again.
+        capabilities: For each attribute that declares one, the methods that it is a promise about.
+            A subclass that replaces one loses the capability, unless it declares it again.
         former_names: For each renamed method, its earlier name. A subclass may define either.
     """
 
@@ -24,8 +24,8 @@ class AgentBase:
             owner = next(vars(each) for each in cls.__mro__ if vars(each).keys() & set(names))
             return {name: owner[name] for name in names if name in owner}
 
-        for capability, method in cls.capabilities.items():
-            if capability not in nearest(capability, method):
+        for capability, methods in cls.capabilities.items():
+            if capability not in nearest(capability, *methods.split()):
                 setattr(cls, capability, False)
         for names in cls.former_names.items():
             if len(defined := nearest(*names)) == 1:

@@ -28,6 +28,7 @@ import dopa.agents.tqc
 import dopa.compat.adapter
 import dopa.envs.atari
 import dopa.envs.gym
+import dopa.examples.cartpole
 import dopa.examples.maze
 import dopa.exploration.cts
 import dopa.exploration.pixel_cnn
@@ -36,6 +37,12 @@ import dopa.games.self_play
 import dopa.imitation.backward
 import dopa.imitation.cloning
 import dopa.imitation.gail
+import dopa.labs.bbf
+import dopa.labs.btr
+import dopa.labs.experts
+import dopa.labs.r2d2
+import dopa.labs.redo
+import dopa.labs.spr
 import dopa.networks.bounded_encoders
 import dopa.networks.recurrent
 import dopa.runner.runner  # noqa: F401

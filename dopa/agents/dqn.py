@@ -179,7 +179,7 @@ class DQNAgent(ReplayAgent):
         return batch.backup(select(q_t, self.best_next_action(learner, batch, key)))
 
     def loss(self, params: Tree, batch: Batch, target: Array, key: Array) -> Array:
-        """One loss for each transition."""
+        """One loss for each transition; or those and their priorities, by default their roots."""
         error = target - select(self.outputs(params, batch.observation, key), batch.action)
         return huber(error) if self.loss_type == "huber" else error**2
 
@@ -199,22 +199,26 @@ class DQNAgent(ReplayAgent):
         far_target = batch.monte_carlo and self.target(learner, batch.monte_carlo, target_key)
 
         def weighted_loss(params: Tree) -> tuple[Array, tuple[Array, Metrics]]:
-            def loss(target: Array) -> Array:
+            def loss(target: Array) -> Any:
                 return self.loss(params, batch, target, loss_key)
 
-            if far_target is None:
-                losses = loss(target)
-            else:  # mixing the losses mixes the targets, distributions too; vmap shares the network
-                near, far = jax.vmap(loss)(jnp.stack([target, far_target]))
-                losses = near + self.monte_carlo_weight * (far - near)
-            added, metrics = self.auxiliary_loss(params, learner, batch, auxiliary_key)
-            return (batch.weight * (losses + added)).mean(), (losses, metrics)
+            def mix(both: Array) -> Array:
+                return both[0] + self.monte_carlo_weight * (both[1] - both[0])
 
-        params, optimizer_state, (losses, metrics) = gradient_step(
+            if far_target is None:
+                result = loss(target)
+            else:  # mixing the losses mixes the targets, distributions too; vmap shares the network
+                result = jax.tree.map(mix, jax.vmap(loss)(jnp.stack([target, far_target])))
+            has_priorities = isinstance(result, tuple)
+            losses, priorities = result if has_priorities else (result, priorities_from(result))
+            added, metrics = self.auxiliary_loss(params, learner, batch, auxiliary_key)
+            metrics = {"loss": losses.mean()} | metrics
+            return (batch.weight * (losses + added)).mean(), (priorities, metrics)
+
+        params, optimizer_state, (priorities, metrics) = gradient_step(
             self.optimizer, weighted_loss, learner.params, learner.optimizer_state, key
         )
-        learner = learner._replace(params=params, optimizer_state=optimizer_state)
-        return learner, priorities_from(losses), {"loss": losses.mean()} | metrics
+        return learner._replace(params=params, optimizer_state=optimizer_state), priorities, metrics
 
     def sync_target(self, learner: Learner, steps: Array) -> Learner:
         due = steps // self.target_update_period

@@ -78,6 +78,7 @@ class ReplayAgent(Declaring, abc.ABC):
     learns_in_parts = True  # see `LearnsFromReplay`
     draws_plain_batches = True  # so a replay in another process can draw them
     updates_evenly = True  # `updates_per_period` of them in each `update_period`
+    actors_compute_priorities = True  # if not, a new transition gets the largest seen
     capabilities: ClassVar[Mapping[str, str]] = {
         "learns_in_parts": "learn",
         "draws_plain_batches": "draw",

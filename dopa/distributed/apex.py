@@ -20,7 +20,7 @@ from dopa.distributed.trainer import ActorTrainer
 from dopa.errors import DopaError
 from dopa.replay.buffer import StoredTimestep, to_stored
 from dopa.replay.interface import Batch
-from dopa.replay.segments import SegmentReplay
+from dopa.replay.segments import UNKNOWN, SegmentReplay
 from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.runtime.totals import Totals
 from dopa.trainers.host_replay import init_without_replay, with_replay
@@ -85,8 +85,8 @@ class ApeXActor(Actor):
         policy = self.fetch(weights)
         rollout, key = self.play(policy), self.learning_key_index()
         timesteps, statistics = jax.device_get(self._digest(rollout, key))
-        priorities = np.ones(timesteps.is_last.shape, np.float32)
-        if self.agent.replay.has_priorities:
+        priorities = np.full(timesteps.is_last.shape, UNKNOWN, np.float32)
+        if self.agent.replay.has_priorities and self.agent.actors_compute_priorities:
             self._ending = self._replay.join(self._ending, timesteps)
             priorities = np.array(self._priorities(policy, self._ending, key))
         segment = RolloutSegment(self._stream, ray.put((timesteps, priorities)))

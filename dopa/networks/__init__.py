@@ -1,6 +1,6 @@
 """Flax Linen modules. All take a batch of observations, with a last axis for stacked frames."""
 
-from dopa.networks.applying import apply
+from dopa.networks.applying import apply, is_training
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.encoders import DefaultEncoder, ImpalaResNet, encode
 from dopa.networks.layers import Conv, Dense, LayerStyle, NoisyDense
@@ -26,5 +26,6 @@ __all__ = [
     "build",
     "encode",
     "initialize",
+    "is_training",
     "probe",
 ]

@@ -63,6 +63,11 @@ def apply(
     return (outputs, {name: new[name] for name in mutable}) if mutable else outputs
 
 
+def is_training() -> bool:
+    """What a network's `training` argument is, for a module deep inside it."""
+    return _IS_TRAINING.get()
+
+
 def training_argument(module: nn.Module, inputs: int, method: str | None = None) -> dict[str, Any]:
     """For a parameter named `training`, or one that the module needs beyond that many inputs."""
     owner = getattr(module, "nnx_class", type(module))
@@ -70,7 +75,7 @@ def training_argument(module: nn.Module, inputs: int, method: str | None = None)
     for each in declared[inputs:]:
         is_needed = each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD
         if each.name == "training" or is_needed:
-            return {each.name: _IS_TRAINING.get()}
+            return {each.name: is_training()}
     return {}
 
 
@@ -85,10 +90,8 @@ def check_state(module: nn.Module, variables: Tree, *inputs: Any) -> None:
             flag = training_argument(module, len(inputs))
             _, new = module.apply(variables, *inputs, rngs={"dropout": key}, mutable=True, **flag)
         for name, tree in state.items():
-            is_same = list(map(id, jax.tree.leaves(tree))) == list(
-                map(id, jax.tree.leaves(new[name]))
-            )
-            if is_same == is_training or jax.tree.structure(tree) != jax.tree.structure(new[name]):
+            before, after = ([id(x) for x in jax.tree.leaves(each)] for each in (tree, new[name]))
+            if (before == after) == is_training or len(before) != len(after):
                 raise DopaError(
                     f"The network {type(module).__name__} must update its {name!r} variables in "
                     "training, and only then. Give it a last argument `training`, and pass that "

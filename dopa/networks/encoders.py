@@ -36,14 +36,17 @@ class DefaultEncoder(nn.Module):
     needs_images: ClassVar[bool] = False
 
     @nn.compact
-    def __call__(self, observations: Tree) -> Array:
+    def __call__(self, observations: Tree, flatten: bool = True) -> Array:
         if self.needs_images and not has_images(self.spec):
             raise DopaError(
                 f"{type(self).__name__} reads images or grids, and there are none in "
                 f"{self.spec.observation_space!s:.120}. Leave the encoder unbound."
             )
         fields = map_space(self._encode_field, self.spec.observation_space, observations)
-        return self.combine(jnp.concatenate([_flatten(x) for x in jax.tree.leaves(fields)], axis=1))
+        first, *others = jax.tree.leaves(fields)
+        features = self.combine(jnp.concatenate([_flatten(x) for x in (first, *others)], axis=1))
+        is_map = not others and first.ndim == 4 and features.size == first.size
+        return features.reshape(first.shape) if is_map and not flatten else features
 
     def to_channels(self, space: Any, x: Array) -> Array:
         return channels_last(space, x.astype(jnp.float32) / pixel_range(space))
@@ -198,18 +201,31 @@ class MLPEncoder(DefaultEncoder):
 
 
 def encode(
-    encoder: ModuleFactory | None, spec: EnvSpec, style: LayerStyle, observations: Tree
+    encoder: ModuleFactory | None,
+    spec: EnvSpec,
+    style: LayerStyle,
+    observations: Tree,
+    *,
+    flatten: bool = True,
 ) -> Array:
-    """Creates and applies the bound or default encoder, inside another module's `__call__`."""
+    """Creates and applies the bound or default encoder, inside another module's `__call__`.
+
+    Args:
+        flatten: Turn it off to get [batch, height, width, channels]: the last feature map of a
+            single image, or else the features at a single position.
+    """
     module = build(encoder or DefaultEncoder, spec=spec, layer_style=style)
-    features = module(observations, **training_argument(module, 1))
+    options = training_argument(module, 1)
+    options |= {"flatten": False} if isinstance(module, DefaultEncoder) and not flatten else {}
+    features = module(observations, **options)
     batch_size = len(jax.tree.leaves(observations)[0])
     if getattr(features, "shape", ())[:1] != (batch_size,):
         raise DopaError(
             f"The encoder {type(module).__name__} must return one array with the batch axis first, "
             f"but for {batch_size} observations it returned {jax.tree.map(jnp.shape, features)}."
         )
-    return note_features(_flatten(features))
+    flat = note_features(_flatten(features))
+    return flat if flatten else features if features.ndim == 4 else flat[:, None, None]
 
 
 def _nature_convolutions(

@@ -18,6 +18,8 @@ from dopa.replay.prioritized import Priorities, PrioritizedReplayBuffer, write_w
 from dopa.replay.ring import Ring
 from dopa.types import Array
 
+UNKNOWN = -1.0  # a priority that stands for the largest seen
+
 
 class SegmentReplay:
     """A share of `replay`'s capacity. A segment has `length` transitions per environment."""
@@ -59,7 +61,9 @@ class SegmentReplay:
         """After a gap in the stream, the transitions that need rows from it are left out."""
         is_cut = follows_gap & (jnp.arange(self.length) < self._context)
         is_left_out = segment.is_last[self._behind :][: self.length] | is_cut[:, None]
-        priorities = jnp.where(is_left_out, 0, self._leaves(priorities))
+        largest = state.priorities.largest_seen
+        leaves = jnp.where(priorities == UNKNOWN, largest, self._leaves(priorities))
+        priorities = jnp.where(is_left_out, 0, leaves)
         rows = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), segment)
         padded = jnp.pad(priorities, ((self._behind, self._ahead), (0, 0)))
         return write_with_priorities(self.replay, state, rows, padded)
@@ -78,8 +82,8 @@ class SegmentReplay:
         rows = drawn_at - (drawn_at - slots // self.replay.num_envs) % ring.length
         is_same = rows >= self.replay.oldest_row(ring)
         new = jnp.where(is_same, self._leaves(priorities), sum_tree.get(tree, slots))
-        priorities = state.priorities._replace(tree=sum_tree.update(tree, slots, new))
-        return state._replace(priorities=priorities)
+        largest = jnp.maximum(state.priorities.largest_seen, new.max())
+        return state._replace(priorities=Priorities(sum_tree.update(tree, slots, new), largest))
 
     def _leaves(self, priorities: Array) -> Array:
         """A NaN would spoil every draw, before the learner's own check could name its source."""

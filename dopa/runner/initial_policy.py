@@ -1,5 +1,6 @@
 """Starting a run from another's weights."""
 
+import collections
 import re
 from collections.abc import Callable, Iterable
 
@@ -51,7 +52,8 @@ def _matching_part(
         raise DopaError(f"Runner.initial_layers is no regular expression: {error}.") from None
     # Agents nest their networks differently, so a name counts from its network's own 'params'.
     wanted = trees.by_name(shapes)
-    by_ending = {_ending(name): name for name in reversed(weights)}
+    counts = collections.Counter(map(_ending, weights))
+    by_ending = {_ending(name): name for name in weights if counts[_ending(name)] == 1}
     taken = {}
     for name, shape in wanted.items():
         array = weights.get(name if name in weights else by_ending.get(_ending(name), ""))

@@ -73,7 +73,9 @@ class Program:
 
     def initial_state(self, key_index: Array, start_from: Policy | None) -> TrainState:
         key = self.transforms.agent_key(key_index)
-        if start_from and jax.tree.structure(start_from) != jax.tree.structure(self.policy_shapes):
+        if start_from and len(jax.tree.leaves(start_from)) < len(
+            jax.tree.leaves(self.policy_shapes)
+        ):
             start_from = jax.tree.map(  # what is missing from it starts fresh
                 lambda fresh, given: fresh if given is None else given,
                 self.agent.policy(self.agent.init(key)),

@@ -51,15 +51,15 @@ def learn(training):
 
 def apex():
     with learner_and_actor("apex", "ReplayBuffer.max_capacity = 50_000") as (training, report):
-        parcel = report.content[0]
-        rows, priorities = training._setting.cluster.ray.get(parcel.reference)
+        segment = report.content[0]
+        rows, priorities = training._cluster.ray.get(segment.reference)
         print(f"apex: a step, {kilobytes((rows, priorities)) / report.steps:.2f} kB")
         shard = Shard(training._segments, jax.tree.map(lambda x: x[0], rows), 0, 1)
-        took, _ = milliseconds(lambda: shard.add(0, parcel))
+        took, _ = milliseconds(lambda: shard.add(0, segment))
         print(f"apex: a shard stores a rollout, {took:.1f} ms")
-        put = training._setting.cluster.ray.put
-        took, _ = milliseconds(lambda: put(shard.draw(key_index(0, Stream.DRAW))))
-        drawn = shard.draw(key_index(0, Stream.DRAW))
+        put = training._cluster.ray.put
+        took, _ = milliseconds(lambda: put(shard.draw(key_index(0, Stream.DRAW), 0)))
+        drawn = shard.draw(key_index(0, Stream.DRAW), 0)
         print(f"apex: a shard draws a batch, {took:.1f} ms and {kilobytes(drawn):,.0f} kB")
 
         def update():

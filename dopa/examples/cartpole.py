@@ -1,5 +1,7 @@
 """A task that takes memory."""
 
+from typing import Any
+
 import gymnasium
 from gymnasium import spaces
 
@@ -15,7 +17,7 @@ class CartPoleWithoutVelocities(gymnasium.ObservationWrapper):
 
     def __init__(self) -> None:
         super().__init__(env := gymnasium.make("CartPole-v1", disable_env_checker=True))
-        assert isinstance(whole := env.observation_space, spaces.Box)
+        whole: Any = env.observation_space
         self.observation_space = spaces.Box(whole.low[_POSITIONS], whole.high[_POSITIONS])
         self.metadata = env.metadata | {"protocol": {"velocities": False}}
 

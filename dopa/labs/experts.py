@@ -37,7 +37,7 @@ def top_1_routing(logits: Array, slots: int) -> tuple[Array, Array]:
 
 @configurable
 class ExpertsNetwork(nn.Module):
-    """A token is one position of the encoder's last feature map. Any other observation is one token.
+    """A token is one position of the encoder's last feature map. A flat encoding is one token.
 
     Attributes:
         routing: 'soft' mixes all tokens into each expert's slots; 'top_1' gives each token to one.

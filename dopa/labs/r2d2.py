@@ -193,7 +193,8 @@ class R2D2Agent(dopa.ReplayAgent):
     def update(
         self, learner: dopa.Learner, batch: dopa.Batch, key: Array
     ) -> tuple[dopa.Learner, Array, Metrics]:
-        assert (sequence := batch.sequence)
+        sequence = batch.sequence
+        assert sequence
         parts = sequence.action, sequence.action_mask, sequence.is_transition
         actions, masks, counts = jax.tree.map(lambda x: x[:, self.burn_in :], parts)
         q_target, select = (

@@ -107,7 +107,7 @@ class SPRAgent(dopa.FullRainbowAgent):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, network=network, sequence_length=jumps, **kwargs)
-        self.spr_weight = spr_weight
+        self.jumps, self.spr_weight = jumps, spr_weight
         if not (hasattr(self.network, "encode") and hasattr(self.network, "project")):
             raise dopa.DopaError(
                 f"SPR calls its network's `encode` and `project`, and {type(self.network).__name__}"
@@ -128,17 +128,17 @@ class SPRAgent(dopa.FullRainbowAgent):
         self, params: Tree, learner: dopa.Learner, batch: dopa.Batch, key: Array
     ) -> tuple[Array, Metrics]:
         assert batch.sequence
-        own, sequence, start = params["auxiliary"], batch.sequence, self.replay.burn_in
+        own, sequence = params["auxiliary"], batch.sequence
         latents = [self._call(params, "encode", batch.observation)]
-        for action in jax.nn.one_hot(sequence.action[:, start:-1].T, self.spec.num_actions):
+        for action in jax.nn.one_hot(sequence.action[:, -self.jumps - 1 : -1].T, self.spec.num_actions):
             latents.append(_TransitionModel().apply(own["model"], latents[-1], action))
         projected = self._call(params, "project", _merge(jnp.stack(latents[1:], 1)))
         predicted = networks.Dense(projected.shape[-1]).apply(own["predictor"], projected)
 
-        later = jax.tree.map(lambda x: _merge(x[:, start + 1 :]), sequence.observation)
+        later = jax.tree.map(lambda x: _merge(x[:, -self.jumps :]), sequence.observation)
         target = learner.target_params
         true = self._call(target, "project", self._call(target, "encode", later))
-        counts = sequence.is_valid[:, start + 1 :]
+        counts = sequence.is_valid[:, -self.jumps :]
         distances = ((_unit(predicted) - _unit(true)) ** 2).sum(-1).reshape(counts.shape)
         losses = jnp.where(counts, distances, 0).mean(1)
         return self.spr_weight * losses, {"spr_loss": losses.mean()}

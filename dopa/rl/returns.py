@@ -7,7 +7,7 @@ from dopa.types import Array
 
 
 def n_step_return(
-    *, rewards: Array, discounts: Array, is_transition: Array, gamma: float
+    *, rewards: Array, discounts: Array, is_transition: Array, gamma: Array
 ) -> tuple[Array, Array, Array]:
     """Sums windows [..., n] of rewards, each up to its first entry that is not a transition.
 

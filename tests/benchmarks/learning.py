@@ -65,9 +65,11 @@ TARGETS = {
     "dqn_tictactoe": (0.85, 500_000),
     "apex_cartpole": (450, 200_000),
     "impala_cartpole": (450, 500_000),
+    "r2d2_cartpole_no_velocity": (400, 200_000),
+    "dqn_cartpole_no_velocity": (100, 100_000),
     "pong_cpu": (10, 1_000_000),
 }
-MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze"  # which shows that the task is hard
+MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity"  # so the task is hard
 
 
 def run_module(core, *arguments):

@@ -229,7 +229,7 @@ def test_rainbows_importance_exponent_rises_to_1_over_the_run(updates, beta):
     sample = jax.jit(replay.sample)
     batch = sample(state, KEY)
     state = jax.jit(replay.set_priorities)(state, batch, batch.slot + 1.0)
-    batch = sample(state._replace(priorities=state.priorities._replace(updates=updates)), KEY)
+    batch = sample(state, KEY, updates)
     weights = (np.array(batch.slot) + 1.0) ** -beta
     assert weights.min() < weights.max()
     np.testing.assert_allclose(batch.weight, weights / weights.max(), rtol=1e-5)

@@ -66,27 +66,22 @@ def test_an_actor_has_its_own_epsilon_and_gives_priorities_by_its_own_values():
 
 
 @pytest.mark.exhaustive
-def test_apex_follows_an_importance_schedule_by_the_learners_count(monkeypatch):
-    bindings = *small("dqn"), PRIORITIZED, "Runner.num_actors = 1"
-    bindings += ("PrioritizedReplayBuffer.importance_exponent = @beta/optax.linear_schedule()",)
-    settings = "init_value = 0.4", "end_value = 1.0", "transition_steps = 100"
-    with assembled(*bindings, *(f"beta/optax.linear_schedule.{x}" for x in settings)) as assembly:
-        training, weights = create_experiment(assembly).training, []
-        while not training._replay.ready:
+def test_apexs_shards_follow_schedules_by_the_learners_count():
+    bindings = *small("dqn", toy("Counter")), PRIORITIZED, "Runner.num_actors = 1"
+    bindings += ("DQNAgent.gamma = @optax.linear_schedule()",)
+    settings = "init_value = 0.4", "end_value = 0.9", "transition_steps = 100"
+    with assembled(*bindings, *(f"optax.linear_schedule.{x}" for x in settings)) as assembly:
+        training, seen = create_experiment(assembly).training, {}
+        train_once = training._train
+
+        def watch(state, totals, batches, key):
+            seen[training._updates] = batches.discount.max()
+            return train_once(state, totals, batches, key)
+
+        training._train = watch
+        while len(seen) < 120:
             training.advance()
-        batches, train_once = training._replay.ready[0][1].batches, assembly.agent.train
-
-        def watch(state, batch, *arguments):
-            jax.debug.callback(weights.append, batch.weight)
-            return train_once(state, batch, *arguments)
-
-        monkeypatch.setattr(assembly.agent, "train", watch)
-        state = training._state.agent._replace(updates=np.int32(50))
-        arguments = state, training.totals, batches, training._learning_key_index()
-        jax.jit(lambda: training._trace_train(*arguments))()
-        jax.effects_barrier()
-    assert training._segments.replay.importance_exponent == 1 and batches.weight.min() < 1
-    np.testing.assert_allclose(weights, batches.weight**0.7, rtol=1e-5)
+    assert seen == pytest.approx({x: min(0.4 + 0.005 * x, 0.9) for x in seen})
 
 
 @pytest.mark.parametrize("agent", tiered(VALUE_AGENTS, quick=[]))

@@ -69,7 +69,7 @@ def test_a_loaded_network_uses_the_runs_bindings_not_the_global_ones(tmp_path, n
     ("bindings", "message"),
     [
         (["OwnNetwork.flaw = 'width'"], r"must return shape \(2, 2\), but it returned \(2, 3\)"),
-        (["OwnNetwork.flaw = 'batch norm'"], "'batch_stats'.*LayerNorm"),
+        (["OwnNetwork.flaw = 'batch norm'"], "update its 'batch_stats' variables in training"),
         (["Runner.create_agent_fn = @FullRainbowAgent"], "no `noisy` field"),
         (["DQNAgent.encoder = @OwnEncoder"], "no `encoder` field"),
         (["DQNAgent.network = @OwnNetwork()"], r"num_actions has no value.*without \(\)"),

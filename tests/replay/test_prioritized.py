@@ -81,7 +81,7 @@ def test_the_exponents_shape_draws_and_weights(alpha, importance_exponent, beta)
     new = 8 + np.flatnonzero(trajectory.is_transition)
     errors |= dict.fromkeys(new.tolist(), max(errors.values()))
 
-    batch = jax.device_get(sample(add(state, trajectory), jax.random.key(1)))
+    batch = jax.device_get(sample(add(state, trajectory), jax.random.key(1), 2))
     check_frequencies(batch.slot, {slot: error**alpha for slot, error in errors.items()})
     weights = np.array([errors[slot] for slot in batch.slot]) ** (-alpha * beta)
     np.testing.assert_allclose(batch.weight, weights / weights.max(), rtol=1e-5)
@@ -94,7 +94,8 @@ def test_the_exponents_shape_draws_and_weights(alpha, importance_exponent, beta)
         ({"importance_exponent": 1.5}, "importance_exponent must be a number from 0 to 1"),
         ({"importance_exponent": optax.linear_schedule}, r"a schedule with \(\)"),
         ({"importance_exponent": optax.constant_schedule}, r"a schedule with \(\)"),
-        ({"importance_exponent": lambda _: 4}, "The first value of .* from 0 to 1"),
+        ({"importance_exponent": lambda _: 4}, "At update 0, .* from 0 to 1"),
+        ({"importance_exponent": lambda update: update / 1000}, "At update 2,.* from 0 to 1"),
     ],
 )
 def test_a_bad_exponent_is_refused(settings, message):

@@ -4,7 +4,7 @@ from typing import Any
 
 from dopa.agents.c51 import C51Agent
 from dopa.agents.dqn import ReplayScheme
-from dopa.config.parameters import Count, configurable
+from dopa.config.parameters import Count, Schedule, configurable
 from dopa.types import EnvSpec
 
 
@@ -14,7 +14,7 @@ class RainbowAgent(C51Agent):
         self,
         spec: EnvSpec,
         *,
-        update_horizon: Count = 3,
+        update_horizon: Count | Schedule = 3,
         replay_scheme: ReplayScheme = "prioritized",
         **kwargs: Any,
     ) -> None:

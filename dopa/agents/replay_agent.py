@@ -109,6 +109,7 @@ class ReplayAgent(Declaring, abc.ABC):
         self.updates_per_period = updates_per_period
         self.rollout_length = math.ceil(update_period / spec.num_envs)
         self._create_plugins = plugins
+        # Last, since it tries out the schedules, which may call `steps_at`.
         self.replay = building.create_replay(
             create_replay,
             spec=spec,

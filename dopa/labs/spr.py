@@ -130,7 +130,9 @@ class SPRAgent(dopa.FullRainbowAgent):
         assert batch.sequence
         own, sequence = params["auxiliary"], batch.sequence
         latents = [self._call(params, "encode", batch.observation)]
-        for action in jax.nn.one_hot(sequence.action[:, -self.jumps - 1 : -1].T, self.spec.num_actions):
+        for action in jax.nn.one_hot(
+            sequence.action[:, -self.jumps - 1 : -1].T, self.spec.num_actions
+        ):
             latents.append(_TransitionModel().apply(own["model"], latents[-1], action))
         projected = self._call(params, "project", _merge(jnp.stack(latents[1:], 1)))
         predicted = networks.Dense(projected.shape[-1]).apply(own["predictor"], projected)

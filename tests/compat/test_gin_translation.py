@@ -124,7 +124,7 @@ JaxDQNAgent.update_horizon = 3
 JaxFullRainbowAgent.num_updates_per_train_step = 2
 JaxFullRainbowAgent.dueling = False""",
         {
-            "DQNAgent": {"update_horizon": 3, "update_period": 2, "double_dqn": True},
+            "DQNAgent": {"update_horizon": 3, "updates_per_period": 2, "double_dqn": True},
             "FullRainbowAgent": {"noisy": True, "dueling": False},
         },
         [],
@@ -286,7 +286,6 @@ def test_bindings_beside_it_take_either_frameworks_names(tmp_path):
         (agent("jax_dqn") + "JaxDQNAgent.optimizer = 'lion'", "Choose from: adam"),
         (agent("jax_dqn") + "JaxDQNAgent.network = @networks.ImpalaDQNNetwork", "ImpalaDQNNetwork"),
         (agent("sac") + "SACAgent.target_update_type = 'hard'", "no equivalent .* 'hard'"),
-        (agent("full_rainbow") + "JaxFullRainbowAgent.num_updates_per_train_step = 3", "divide"),
         ("A = %A\nJaxDQNAgent.gamma = %A", "defined by itself"),
         ("Runner.num_iterations = 1", "does not say which agent"),
     ],

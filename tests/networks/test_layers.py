@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dopa.networks.layers import BatchRenorm, Conv, Dense
+from dopa.runtime.precision import computing_in
 
 
 @pytest.mark.parametrize(
@@ -47,3 +48,40 @@ def test_batch_renormalisation_follows_the_running_statistics_within_limits(upda
     np.testing.assert_allclose(changed["batch_stats"]["mean"], [2, 50], rtol=1e-5)
     np.testing.assert_allclose(changed["batch_stats"]["variance"], [100, 16090], rtol=1e-5)
     np.testing.assert_allclose(layer.apply(variables, x, False), x / 10, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ours", "flax", "shape", "dtype"),
+    [
+        (Dense(5), nn.Dense(5), (3, 7), "float32"),
+        (Dense(5), nn.Dense(5), (3, 7), "bfloat16"),
+        (Dense(1024), nn.Dense(1024), (2, 1024), "float32"),
+        (Conv(3, 4, 2), nn.Conv(3, (4, 4), 2), (2, 7, 8, 2), "float32"),
+    ],
+)
+def test_forward_mode_and_hessian_vector_products_equal_flaxs(ours, flax, shape, dtype):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    point = jax.jit(flax.init)(jax.random.key(0), x), x
+    direction = jax.tree.map(lambda each: np.cos(each) / 30, point)
+
+    def derivatives(module):
+        def function(both):
+            return jax.numpy.sin(module.apply(*both)).sum()
+
+        def along(function):
+            return lambda both: jax.jvp(function, (both,), (direction,))[1]
+
+        stacked = jax.tree.map(lambda each: each[None], point)
+        return (
+            along(function)(point),
+            along(jax.grad(function))(point),
+            jax.grad(along(function))(point),
+            jax.vmap(along(function))(stacked),
+            jax.grad(lambda each: jax.vmap(function)(each).sum())(stacked),
+        )
+
+    with computing_in(dtype):
+        found = jax.jit(lambda: derivatives(ours))()
+    expected, tolerance = jax.jit(lambda: derivatives(flax))(), 1e-3 if dtype == "float32" else 0.05
+    for one, other in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance)

@@ -56,7 +56,7 @@ _HOMES = {
     "create_atari_environment": "envs.atari",
     "create_gym_environment": "envs.gym",
     "create_two_player_environment": "games.environment",
-    "freeze": "agents.resets",
+    "freeze_layers": "agents.resets",
     "gradient_step": "agents.optimizers",
     "load_baselines": "analysis.baselines",
     "load_policy": "policy.loaded",

@@ -23,7 +23,7 @@ from dopa.agents.rainbow import RainbowAgent as RainbowAgent
 from dopa.agents.replay_agent import Learner as Learner
 from dopa.agents.replay_agent import Plugin as Plugin
 from dopa.agents.replay_agent import ReplayAgent as ReplayAgent
-from dopa.agents.resets import freeze as freeze
+from dopa.agents.resets import freeze_layers as freeze_layers
 from dopa.agents.resets import reset_optimizer as reset_optimizer
 from dopa.agents.resets import select_layers as select_layers
 from dopa.agents.resets import shrink_and_perturb as shrink_and_perturb

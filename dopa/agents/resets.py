@@ -61,7 +61,7 @@ def reset_optimizer(optimizer: Any, state: Tree, params: Tree, chosen: Tree) -> 
 
 
 @configurable
-def freeze(layers: str = "Encoder") -> optax.GradientTransformation:
+def freeze_layers(layers: str = "Encoder") -> optax.GradientTransformation:
     """Put it last in a chain of optimisers, and the layers whose names match never change."""
 
     def leave_out(updates: Tree, _: Tree) -> Tree:

@@ -29,7 +29,6 @@ class _Differentiation:
 _DIFFERENTIATION = contextvars.ContextVar[_Differentiation | None]("differentiation", default=None)
 _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
 MEMORY = "memory"  # the collection in which recurrent layers find and leave their state
-_NOT_STATE = "params", "auxiliary"
 _FIRST_KEY = 2**30  # apart from those that the agent splits off the same key
 
 
@@ -43,6 +42,7 @@ def apply(
 ) -> Any:
     """As `module.apply`, with its `training` argument, its dropout key and its state seen to."""
     current, rngs = _DIFFERENTIATION.get(), dict(rngs or {})
+    variables = {name: tree for name, tree in variables.items() if name != "auxiliary"}
     weights = jax.tree.leaves(variables.get("params"))
     if not (current and weights and all(id(x) in current.places for x in weights)):
         options |= training_argument(module, len(inputs), options.get("method"))
@@ -50,7 +50,7 @@ def apply(
     current.passes += 1
     if current.key is not None:
         rngs["dropout"] = jax.random.fold_in(current.key, _FIRST_KEY + current.passes)
-    state = [name for name in variables if name not in (*_NOT_STATE, *mutable)]
+    state = [name for name in variables if name not in ("params", *mutable)]
     with _setting(_IS_TRAINING, True):
         options |= training_argument(module, len(inputs), options.get("method"))
         outputs, new = module.apply(

@@ -149,7 +149,10 @@ def test_another_agents_encoder_is_taken_and_stays_frozen(tmp_path, capsys):
         dopa.DopaError, match=r"No layer .* matches .*'Conv'.* It has network/params/"
     ):
         train(tmp_path / "refused", *bindings, "Runner.initial_layers = 'Conv'")
-    frozen = "DQNAgent.optimizer = [@optax.adamw(), @freeze()]", "optax.adamw.learning_rate = 0.1"
+    frozen = (
+        "DQNAgent.optimizer = [@optax.adamw(), @freeze_layers()]",
+        "optax.adamw.learning_rate = 0.1",
+    )
     second = train(tmp_path / "second", *bindings, "Runner.initial_layers = 'Encoder'", *frozen)
     said = "params/MLPEncoder_0/Dense_0. Left fresh: params/Dense_0, params/Dense_1."
     assert said in capsys.readouterr().out

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -55,9 +54,7 @@ def with_backward(
         @function.defjvp
         def rule(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
             output = function(*inputs)
-            return output, primitive.bind(
-                *map(jnp.asarray, (output, *inputs, *tangents)), **settings
-            )
+            return output, primitive.bind(output, *inputs, *tangents, **settings)
 
         return function(x, kernel)
 

@@ -17,7 +17,14 @@ from tests.support.runs import ROOT, read_lines, train
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
-    100_000: ["bbf", "der", "drq_eps", "spr"],
+    30_000: ["dqn_redo_minatar"],
+    80_000: ["dqn_cartpole_no_velocity"],
+    100_000: [
+        *("bbf", "der", "drq_eps", "spr"),
+        *(f"{name}_minatar" for name in ("bbf", "dqn_experts", "full_rainbow", "spr")),
+    ],
+    150_000: ["r2d2_cartpole_no_velocity"],
+    800_000: ["btr_minatar"],
     1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],
@@ -36,6 +43,7 @@ SIZES = [
     *("PQNAgent.update_period = 8", "PQNAgent.batch_size = 8", "PQNAgent.num_epochs = 1"),
     *("PPOAgent.update_period = 8", "PPOAgent.batch_size = 8", "PPOAgent.num_epochs = 1"),
     *("BCAgent.update_period = 8", "BCAgent.num_updates = 1"),
+    *("BBFAgent.update_period = 4", "BTREncoder.channels = [4]"),
     *("R2D2Agent.min_replay_history = 8", "R2D2Agent.update_period = 4"),
     *("R2D2Agent.sequence_length = 3", "R2D2Agent.burn_in = 1", "SPRAgent.jumps = 1"),
     *("RNDBonus.warmup_steps = 4", "RNDBonus.batch_size = 8"),

@@ -61,8 +61,8 @@ def test_batch_renormalisation_follows_the_running_statistics_within_limits(upda
 )
 def test_forward_mode_and_hessian_vector_products_equal_flaxs(ours, flax, shape, dtype):
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    point = jax.jit(flax.init)(jax.random.key(0), x), x
-    direction = jax.tree.map(lambda each: np.cos(each) / 30, point)
+    point = jax.jit(flax.init)(jax.random.key(0), x), jax.numpy.array(x)
+    direction = jax.tree.map(lambda each: jax.numpy.cos(each) / 30, point)
 
     def derivatives(module):
         def function(both):

@@ -24,7 +24,7 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
         *(f"{name}_minatar" for name in ("bbf", "dqn_experts", "full_rainbow", "spr")),
     ],
     150_000: ["r2d2_cartpole_no_velocity"],
-    800_000: ["btr_minatar"],
+    400_000: ["btr_minatar"],
     1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],

@@ -29,12 +29,14 @@ plugins:
 nav:
   - index.md
   - concepts.md
-  - Tutorials: [tutorial.md, tutorial-tables.md]
+  - Tutorials: [tutorial.md, tutorial-tables.md, tutorial-research.md]
   - Manual:
       - configuration.md
       - environments.md
       - networks.md
       - agents.md
+      - research.md
+      - labs.md
       - references.md
       - hard-problems.md
       - checkpoints.md

@@ -44,10 +44,15 @@ def with_conflicts(page: str) -> str:
 
 
 def _api() -> str:
-    text = "# Python API\n\nThese are `dopa.NAME`, but for the last, which `load_policy` returns.\n"
+    text = "# Python API\n\nThese are `dopa.NAME`, but for `LoadedPolicy`, from `load_policy`.\n"
     for name in dopa.__all__:
         text += _entry(getattr(dopa, name))
-    return text + _entry(LoadedPolicy, "inherited_members: true")
+    text += _entry(LoadedPolicy, "inherited_members: true")
+    for module in dopa.networks, dopa.rl:
+        text += f"\n# {module.__name__}\n"
+        named = (getattr(module, name) for name in module.__all__)
+        text += "".join(_entry(each) for each in named if each.__module__.startswith("dopa"))
+    return text
 
 
 def _gin() -> str:

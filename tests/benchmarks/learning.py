@@ -67,6 +67,7 @@ TARGETS = {
     "impala_cartpole": (450, 500_000),
     "r2d2_cartpole_no_velocity": (400, 200_000),
     "dqn_cartpole_no_velocity": (100, 100_000),
+    "btr_minatar": (15, 1_000_000),
     "pong_cpu": (10, 1_000_000),
 }
 MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity"  # so the task is hard

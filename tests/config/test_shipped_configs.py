@@ -18,12 +18,10 @@ CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
     30_000: ["dqn_redo_minatar"],
-    80_000: ["dqn_cartpole_no_velocity"],
     100_000: [
         *("bbf", "der", "drq_eps", "spr"),
         *(f"{name}_minatar" for name in ("bbf", "dqn_experts", "full_rainbow", "spr")),
     ],
-    150_000: ["r2d2_cartpole_no_velocity"],
     400_000: ["btr_minatar"],
     1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],

@@ -61,7 +61,8 @@ def test_a_mistake_prints_a_few_lines_and_leaves_nothing(tmp_path):
     result = execute(train_command(tmp_path / "run", *small(), "DQNAgent.gamma=1.5"))
     assert result.returncode == 1
     assert result.stdout.splitlines()[1:] == [
-        "Error: DQNAgent.gamma must be a number from 0 to 1, not 1.5."
+        "Error: DQNAgent.gamma must be a number from 0 to 1, or a schedule such as "
+        "@optax.linear_schedule(), not 1.5."
     ]
     assert not (tmp_path / "run").exists()
 

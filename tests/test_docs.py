@@ -136,6 +136,7 @@ def test_a_tutorial_to_the_letter(page, tmp_path):
 ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
 ELSEWHERE += r"|_gpu\.gin|doctor$"  # 32 emulators; and the whole doctor, which has its own test
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
+SHORTEST += ["R2D2Agent.min_replay_history = 20"]
 
 
 @pytest.mark.parametrize("page", sorted(manual.pages()))

@@ -13,6 +13,7 @@ import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.runtime import memory
 from dopa.runtime.platforms import cpu_devices, is_accelerator
+from tests.research.test_labs import LABS
 from tests.support.runs import (
     SHORT,
     at_step,
@@ -46,6 +47,7 @@ KINDS = {
     "Ape-X": [*small("rainbow"), ACTOR],
     "ES on actors": [*small("es"), ACTOR],
     "several seeds": [*small("dqn", gym("phys2d/CartPole-v1")), THREE, "Runner.num_seeds = 2"],
+    "periodic work": [*small("dqn"), *LABS["bbf"], *LABS["redo"], THREE],
     "plain Python": [
         "import tests.compat.test_adapter",
         "Runner.create_agent_fn = @DopamineAdapter",
@@ -88,8 +90,14 @@ def train_resume_and_load(kind, folder):
     assert np.isfinite(policy.evaluate(2)).tolist() == [True, True]
 
 
-@pytest.mark.parametrize("platforms", [CPU_HIDDEN, CPU_PRESENT])
-@pytest.mark.parametrize("kind", tiered(KINDS, set(KINDS) - {"ES on actors", "several seeds"}))
+SLOW = {"ES on actors", "several seeds", "periodic work"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "platforms"),
+    tiered([(kind, CPU_HIDDEN) for kind in KINDS], quick=KINDS.keys() - SLOW)
+    + tiered([(kind, CPU_PRESENT) for kind in KINDS], quick=["stepped", "host replay"]),
+)
 def test_it_trains_resumes_and_loads(kind, platforms, tmp_path):
     assert "Resuming from checkpoint" in call_on(platforms, train_resume_and_load, kind, tmp_path)
 

@@ -144,7 +144,7 @@ def test_an_include_cycle_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("binding", "message"),
     [
-        ("DQNAgent.gamma = 1.5", "DQNAgent.gamma must be a number from 0 to 1, not 1.5"),
+        ("DQNAgent.gamma = 1.5", "DQNAgent.gamma must be a number from 0 to 1, or a schedule"),
         ("ReplayBuffer.batch_size = 0", "batch_size must be a whole number of at least 1, not 0"),
         ("Runner.num_envs = 2.5", "must be a whole number"),
         ("Runner.seed = -1", "from 0 to 2"),

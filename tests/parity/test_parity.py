@@ -134,5 +134,6 @@ def test_the_command_says_how_to_install_the_peers(tmp_path):
 def test_the_manuals_table_has_every_agent():
     lines = (ROOT / "docs" / "references.md").read_text().splitlines()
     first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("|"))
-    agents = [name for name in dopa.__all__ if name.endswith("Agent") and name != "Agent"]
+    bases = "Agent", "ReplayAgent", "RolloutAgent"
+    agents = [name for name in dopa.__all__ if name.endswith("Agent") and name not in bases]
     assert len(agents) > 11 and [name for name in agents if f"`{name}`" not in first_cells] == []

@@ -1,6 +1,7 @@
 """Carrying gin's bindings to another process, which imports only what it comes to use."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import io
@@ -17,6 +18,7 @@ from gin import config as gin_config
 from dopa.config import names
 from dopa.config.bindings import Bindings, Key
 from dopa.errors import DopaError
+from dopa.types import EnvSpec
 
 Consumed = dict[tuple[str, str], dict[str, Any]]
 _GIN_WRAPPER = gin_config._make_gin_wrapper(lambda: None, lambda: None, "", "", None, None).__code__
@@ -98,6 +100,8 @@ class _Pickler(cloudpickle.Pickler):
             if value.configurable.selector == "gin.constant":
                 return copy.copy, (gin_config._CONSTANTS["/".join(value.scopes)],)
             return _Reference, (_callable_for(value.configurable), value.scopes, value.evaluate)
+        if isinstance(value, EnvSpec) and value.create_environment:  # which holds the whole run
+            return copy.copy, (dataclasses.replace(value, create_environment=None),)
         if getattr(value, "__code__", None) is _GIN_WRAPPER and not _is_importable(value):
             held = inspect.getclosurevars(value).nonlocals
             return _wrap, (held["fn"], held["name"], held["selector"])

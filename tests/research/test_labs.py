@@ -87,6 +87,7 @@ def test_it_learns_the_known_values(lab):
 def test_r2d2_recalls_a_cue_from_before_the_steps_that_have_a_loss():
     """The cue comes two steps before the choice, so its stored state or burn-in must carry it."""
     exploring = "R2D2Agent.epsilon_train = 0.5", "R2D2Agent.update_horizon = 1"
+    exploring += ("optax.linear_schedule.init_value = 0.005",)
     agent, policy = learned("r2d2", "Recall", 4000, *exploring)
     observations = np.float32([[[-1], [0], [0]], [[1], [0], [0]]])
     state, is_first = agent.initial_memory(2)[1].state, np.array([[True, False, False]] * 2)

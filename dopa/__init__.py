@@ -32,6 +32,7 @@ _HOMES = {
     "Learner": "agents.replay_agent",
     "MunchausenDQNAgent": "agents.munchausen",
     "MunchausenIQNAgent": "agents.munchausen",
+    "PixelSACAgent": "labs.pixels",
     "Plugin": "agents.replay_agent",
     "Policy": "types",
     "PPOAgent": "agents.ppo",

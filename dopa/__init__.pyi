@@ -42,6 +42,7 @@ from dopa.imitation.cloning import BCAgent as BCAgent
 from dopa.imitation.recording import record_episodes as record_episodes
 from dopa.labs.bbf import BBFAgent as BBFAgent
 from dopa.labs.btr import BTRAgent as BTRAgent
+from dopa.labs.pixels import PixelSACAgent as PixelSACAgent
 from dopa.labs.r2d2 import R2D2Agent as R2D2Agent
 from dopa.labs.spr import SPRAgent as SPRAgent
 from dopa.policy.loaded import load_policy as load_policy

@@ -40,6 +40,7 @@ import dopa.imitation.gail
 import dopa.labs.bbf
 import dopa.labs.btr
 import dopa.labs.experts
+import dopa.labs.pixels
 import dopa.labs.r2d2
 import dopa.labs.redo
 import dopa.labs.spr

@@ -1,5 +1,6 @@
 """Atari games under the protocol of Machado et al. (2018), as Dopamine runs them."""
 
+import math
 from typing import Any, Literal
 
 import ale_py
@@ -9,7 +10,7 @@ import numpy as np
 from ale_py import roms
 from gymnasium import spaces
 
-from dopa.config.parameters import Count, Natural, configurable
+from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.envs.atari_names import display_name, find_rom
 from dopa.errors import DopaError
 
@@ -32,6 +33,7 @@ def create_atari_environment(
     mode: Natural | None = None,
     difficulty: Natural = 0,
     full_action_space: bool = False,
+    continuous_action_threshold: Fraction | None = None,
 ) -> gymnasium.Env:
     """An Atari game with unclipped rewards.
 
@@ -47,6 +49,9 @@ def create_atari_environment(
         mode: One of the game's variants, as ALE numbers them. By default its first.
         difficulty: The console's difficulty switches, as ALE numbers them.
         full_action_space: All 18 actions, in place of those that the game uses.
+        continuous_action_threshold: Makes an action the joystick's radius and angle, and the
+            pressure on its button (CALE; Farebrother and Castro, 2024). A direction or the button
+            counts beyond this, usually 0.5. The radius also sets a paddle's speed.
     """
     if game_name is None:
         raise DopaError("No game is chosen. Bind create_atari_environment.game_name = 'Pong'.")
@@ -67,6 +72,7 @@ def create_atari_environment(
         mode=mode,
         difficulty=difficulty,
         full_action_space=full_action_space,
+        continuous_action_threshold=continuous_action_threshold,
     )
 
 
@@ -91,7 +97,9 @@ class AtariEnv(gymnasium.Env):
         mode: int | None = None,
         difficulty: int = 0,
         full_action_space: bool = False,
+        continuous_action_threshold: float | None = None,
     ) -> None:
+        self._threshold = threshold = continuous_action_threshold
         self._sticky_probability = sticky_probability
         self._screen_size = screen_size
         self._frame_skip = frame_skip
@@ -115,11 +123,16 @@ class AtariEnv(gymnasium.Env):
         self._actions = [action.value for action in actions]
         self._frames = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._played = bytearray()  # the action of each frame since the reset
+        self._strengths: list[float] = []  # and how fast it moved a paddle
         self._steps = 0
 
         shape = (screen_size, screen_size) if screen_size else (self.ale.getRAMSize(),)
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
-        self.action_space = spaces.Discrete(len(self._actions))
+        self.action_space = (
+            spaces.Discrete(len(self._actions))
+            if threshold is None
+            else spaces.Box(*np.array([[0, -np.pi, 0], [1, np.pi, 1]], np.float32))
+        )
         self.render_mode = "rgb_array"
         self.metadata = {
             "name": display_name(rom),
@@ -132,6 +145,7 @@ class AtariEnv(gymnasium.Env):
                 "max_episode_steps": max_episode_steps,
                 **variant,
                 **({"full_action_space": True} if full_action_space else {}),
+                **({} if threshold is None else {"continuous_action_threshold": threshold}),
             },
             "render_modes": ["rgb_array"],
             "render_fps": 60 / frame_skip,
@@ -147,16 +161,13 @@ class AtariEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         ale, lives_before = self.ale, self.ale.lives()
-        reward, has_earlier_frame = 0, False
+        reward, has_earlier_frame, chosen = 0, False, self._decode(action)
         for frame, draw in enumerate(self.np_random.random(self._frame_skip).tolist()):
             if frame > 0 and frame == self._frame_skip - 1 and self._screen_size:
                 ale.getScreenGrayscale(self._frames[0])
                 has_earlier_frame = True
-            previous = self._played[-1] if self._played else _NOOP
-            self._played.append(
-                previous if draw < self._sticky_probability else self._actions[action]
-            )
-            reward += ale.act(self._played[-1])
+            previous = (self._played[-1], self._strengths[-1]) if self._played else (_NOOP, 1.0)
+            reward += self._play(*(previous if draw < self._sticky_probability else chosen))
             if terminated := ale.game_over(with_truncation=False):
                 break
         self._steps += 1
@@ -177,11 +188,12 @@ class AtariEnv(gymnasium.Env):
             "steps": self._steps,
             "random": self.np_random.bit_generator.state,
             "memory": self.ale.getRAM().tobytes(),
+            **({} if self._threshold is None else {"strengths": list(self._strengths)}),
         }
 
     def set_state(self, state: dict[str, Any]) -> bool:
         """Returns whether the game's memory came out as it was."""
-        self._restart(state["played"], state["steps"])
+        self._restart(state["played"], state["steps"], state.get("strengths"))
         self.np_random.bit_generator.state = state["random"]
         return self.ale.getRAM().tobytes() == state["memory"]
 
@@ -202,12 +214,27 @@ class AtariEnv(gymnasium.Env):
                 variant[name] = wanted
         return variant
 
-    def _restart(self, played: bytes, steps: int) -> None:
+    def _decode(self, action: Any) -> tuple[int, float]:
+        """One of ALE's actions, and its strength."""
+        if (threshold := self._threshold) is None:
+            return self._actions[action], 1.0
+        radius, angle, fire = map(float, action)
+        x, y = radius * math.cos(angle), radius * math.sin(angle)
+        pressures = {"UP": y, "DOWN": -y, "RIGHT": x, "LEFT": -x, "FIRE": fire}
+        name = "".join(part for part, pressure in pressures.items() if pressure > threshold)
+        return getattr(ale_py.Action, name or "NOOP").value, radius
+
+    def _play(self, action: int, strength: float) -> int:
+        self._played.append(action)
+        self._strengths.append(strength)
+        return self.ale.act(action, strength)
+
+    def _restart(self, played: bytes, steps: int, strengths: list[float] | None = None) -> None:
         self.ale.restoreState(self._power_on)
         self.ale.reset_game()
-        for action in played:
-            self.ale.act(action)
-        self._played, self._steps = bytearray(played), steps
+        self._played, self._strengths, self._steps = bytearray(), [], steps
+        for action, strength in zip(played, strengths or [1.0] * len(played), strict=True):
+            self._play(action, strength)
 
     def _observe(self, has_earlier_frame: bool) -> np.ndarray:
         if self._screen_size is None:

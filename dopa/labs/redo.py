@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 import dopa
 from dopa import networks
-from dopa.config.parameters import Count, NonNegative, configurable
+from dopa.config.parameters import Count, Natural, NonNegative, configurable
 from dopa.labs import Array, Metrics, Tree
 
 Units = dict[str, Array]  # by layer, a value for each of its units or inputs
@@ -30,6 +30,7 @@ class ReDo:
             layer's mean.
         num_batches: A measurement is on the batches of this many updates, the last in its period.
         recycle: Turn it off to measure only.
+        last_step: After this step, it only measures.
     """
 
     def __init__(
@@ -40,11 +41,12 @@ class ReDo:
         threshold: NonNegative = 0.1,
         num_batches: Count = 8,
         recycle: bool = True,
+        last_step: Natural | None = None,
     ) -> None:
         if not isinstance(agent, dopa.DQNAgent):
             raise dopa.DopaError("ReDo is for DQNAgent and its subclasses. Take it out of plugins.")
         self._agent, self._period, self._threshold = agent, period, threshold
-        self._num_batches, self._recycle = num_batches, recycle
+        self._num_batches, self._recycle, self._last_step = num_batches, recycle, last_step
 
     def init(self, params: Tree) -> State:
         activity = jax.eval_shape(self._activity, params, self._agent.inputs.network_example())
@@ -66,6 +68,8 @@ class ReDo:
             (activity, _), learner = both
             dormant = jax.tree.map(lambda x: x <= self._threshold * x.mean(), activity)
             fraction = jnp.concatenate(list(dormant.values())).mean(dtype=jnp.float32)
+            if self._last_step is not None:
+                dormant = jax.tree.map(lambda x: x & (learner.steps <= self._last_step), dormant)
             if self._recycle:
                 learner = self.recycle(learner, dormant, key)
             return State(jax.tree.map(jnp.zeros_like, activity), fraction), learner

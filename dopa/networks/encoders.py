@@ -131,12 +131,14 @@ class ImpalaResNet(DefaultEncoder):
 
 @configurable
 class MinAtarCNN(DefaultEncoder):
-    """The one unpadded convolution of Young and Tian (2019)."""
+    """The one convolution of Young and Tian (2019). Dopamine pads it; the paper does not."""
 
+    padding: Literal["SAME", "VALID"] = "VALID"
     needs_images: ClassVar[bool] = True
 
     def encode_image(self, x: Array) -> Array:
-        return self.layer_style.activate(Conv(16, 3, 1, self.layer_style.kernel_init, "VALID")(x))
+        style = self.layer_style
+        return style.activate(Conv(16, 3, 1, style.kernel_init, self.padding)(x))
 
 
 @configurable

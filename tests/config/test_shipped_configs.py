@@ -17,6 +17,8 @@ from tests.support.runs import ROOT, read_lines, train
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
+    15_000: ["sac_pixels_pendulum"],
+    300_000: ["ppo_cale_boxing"],
     20_000: ["dqn_redo_cartpole"],
     100_000: [
         *("bbf", "der", "drq_eps", "spr"),

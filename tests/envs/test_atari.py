@@ -138,3 +138,36 @@ def test_mode_difficulty_and_all_actions_are_ales_own_and_part_of_the_protocol()
         assert (last[0] == last[1]).mean() > 0.95 > (last[0] == last[2]).mean()
     with pytest.raises(dopa.DopaError, match=r"Pong has no mode 9\. .*mode to one of 0, 1\."):
         create_atari_environment("Pong", mode=9)
+
+
+@pytest.mark.parametrize("game", ["Breakout", "Boxing"])  # a paddle, and all 18 actions
+def test_continuous_actions_are_ales_own(game):
+    settings = {"continuous_action_threshold": 0.3}
+    env = create_atari_environment(game, False, observation_type="ram", **settings)
+    ales = ale_py.AtariEnv(
+        game.lower(), obs_type="ram", repeat_action_probability=0, continuous=True, **settings
+    )
+    assert env.action_space == ales.action_space
+    assert env.metadata["protocol"].items() >= settings.items()
+    env.reset(seed=0), ales.reset(seed=0)
+    for action in np.float32(
+        [(x, angle, x) for x in (0.2, 0.9) for angle in np.arange(-3, 3, 0.75)]
+        + [(x, angle, 1 - x) for x in (0.1, 0.8) for angle in np.arange(-3, 3, 0.75)]
+    ).repeat(3, 0):
+        assert env.step(action)[0].tolist() == ales.step(action)[0].tolist()
+    assert len(set(env.get_state()["played"])) == 18
+
+
+def test_a_state_holds_the_paddles_speeds_and_a_sticky_frame_repeats_them():
+    env, other = (
+        create_atari_environment("Breakout", continuous_action_threshold=0.5) for _ in range(2)
+    )
+    env.reset(seed=0), other.reset(seed=1), env.action_space.seed(0)
+    actions = [env.action_space.sample() for _ in range(60)]
+    for action in actions:
+        env.step(action)
+    state = env.get_state()
+    is_stuck = np.float32(state["strengths"][::4]) != np.array(actions)[:, 0]
+    assert 0.1 < is_stuck.mean() < 0.4
+    assert other.set_state(state)
+    assert not other.set_state(state | {"strengths": [1.0] * 240})

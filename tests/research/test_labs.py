@@ -231,6 +231,19 @@ def test_redo_revives_dead_units_and_changes_no_value(kind):
     assert not moments[3::32].any() and not moments[:, 3].any() and moments.mean() > 0.5
 
 
+def test_redo_only_measures_after_its_last_step():
+    with assembled(*small("dqn"), *LABS["redo"], "ReDo.last_step = 40"):
+        agent = dopa.DQNAgent(GRID)
+        (redo,), learner = agent.plugins, jax.jit(agent.init)(KEY).learner
+        batch, recycle = dopa.Batch(np.ones((2, 4, 4, 2)), *[None] * 9), jax.jit(redo)
+        for updates, steps in (4, 40), (14, 80):
+            before = learner._replace(updates=updates, steps=steps)
+            _, after, metrics = recycle(learner.plugin_states[0], before, batch, KEY)
+            kernels = (x.params["params"]["Dense_0"]["kernel"] for x in (before, after))
+            assert metrics["dormant_fraction"] > 0
+            assert np.array_equal(*kernels) == (steps > 40)
+
+
 def test_soft_routing_mixes_tokens_into_slots_and_slots_into_tokens():
     odds = np.float32([[[1, 3], [2, 2]], [[3, 1], [6, 10]]])  # [tokens, experts, slots]
     dispatch, combine = experts.soft_routing(np.log(odds)[None])

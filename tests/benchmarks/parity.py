@@ -17,7 +17,7 @@ from tests.parity.cases import CASES
 from tests.parity.records import Record
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENTS = {"dopamine": "dopamine", "sb3": "sb3", "sbx": "sb3"}
+ENVIRONMENTS = {"dopamine": "dopamine", "dopamine_labs": "dopamine", "sb3": "sb3", "sbx": "sb3"}
 INSTALL = "bash tests/benchmarks/contestants/install_peers.sh"
 
 
@@ -82,7 +82,7 @@ def main() -> None:
         for name, record in found.items():
             small = record._replace(results=records.thinned(record.results))
             small.save(records.FIXTURES / f"{name}.npz")
-    print("| Case | Peer | Losses | Priorities | Weights |\n|---|---|---|---|---|")
+    print("| Case | Peer | Losses | Priorities | Weights | Outputs |\n|---|---|---|---|---|---|")
     failed = [name for name in names if not report(name, found[name], not flags.peers)]
     if failed:
         sys.exit(f"Beyond {records.TOLERANCE:g}: {', '.join(failed)}")

@@ -13,6 +13,7 @@ GAMMA = 0.9
 BATCH_SIZE = 16
 NUM_ACTIONS, ACTION_SIZE = 3, 2
 SCREEN, VECTOR = (12, 12), (5,)
+LAB_SCREEN, JUMPS = (24, 24), 3  # the last feature map has 9 positions
 HIDDEN = (10, 10)
 COSINES = 8  # in the embedding of a fraction
 # Adam ignores a gradient's scale where that is far above eps, and so would hide a wrong factor.
@@ -55,6 +56,8 @@ _TQC = {
 _CROSSQ = {"policy_delay": 2, "initial_temperature": 0.5}  # the actor steps twice, and rests once
 _A2C = {"lambda_": 1.0, "vf_coefficient": 0.6, "entropy_coefficient": 0.05}
 _PPO = _A2C | {"lambda_": 0.8, "num_epochs": 2, "batch_size": 8, "epsilon": 0.02}
+_SPR = _ATOMS | {"jumps": JUMPS, "spr_weight": 2.0}
+_EXPERTS = {"num_experts": 4, "width": 10}  # 3 slots each, so top-1 routing drops tokens
 
 CASES = {
     "dqn": Case("dopamine", "DQNAgent", {"loss_type": "mse"}),
@@ -71,6 +74,9 @@ CASES = {
         "dopamine", "ImplicitQuantileAgent", _FRACTIONS | {"double_dqn": True, "update_horizon": 3}
     ),
     "sac": Case("dopamine", "SACAgent", _SAC, continuous=True),
+    "spr": Case("dopamine_labs", "SPRAgent", _SPR),
+    "soft_experts": Case("dopamine_labs", "ExpertsNetwork", _EXPERTS | {"routing": "soft"}),
+    "top_1_experts": Case("dopamine_labs", "ExpertsNetwork", _EXPERTS | {"routing": "top_1"}),
     "tqc": Case("sbx", "TQCAgent", _TQC, continuous=True),
     "crossq": Case("sbx", "CrossQAgent", _CROSSQ, continuous=True),
     "crossq_renorm": Case("sbx", "CrossQAgent", _CROSSQ, continuous=True, adjustment="no_floor"),
@@ -114,6 +120,30 @@ def stream(case: Case, env: int = 0) -> Stream:
         action = random.randint(0, NUM_ACTIONS, count).astype(np.int32)
     reward, time = random.normal(size=count).astype(np.float32), np.arange(count)
     return Stream(observation, reward, np.isin(time, ends[env::2]), np.isin(time, ends), action)
+
+
+class LabBatch(NamedTuple):
+    """Sequences of JUMPS + 1 timesteps. The reward and the terminal are the first step's."""
+
+    observation: np.ndarray
+    action: np.ndarray
+    is_valid: np.ndarray
+    reward: np.ndarray
+    is_terminal: np.ndarray
+    weight: np.ndarray
+
+
+def lab_batch() -> LabBatch:
+    random, shape = np.random.RandomState(0), (BATCH_SIZE, JUMPS + 1)
+    steps_left = 1 + np.arange(BATCH_SIZE) % JUMPS
+    return LabBatch(
+        random.randint(0, 256, (*shape, *LAB_SCREEN)).astype(np.uint8),
+        random.randint(0, NUM_ACTIONS, shape).astype(np.int32),
+        np.arange(JUMPS + 1) <= steps_left[:, None],
+        random.normal(size=BATCH_SIZE).astype(np.float32),
+        steps_left == 1,
+        random.uniform(0.2, 1, BATCH_SIZE).astype(np.float32),
+    )
 
 
 def stored_count(stream: Stream) -> int:

@@ -1,7 +1,6 @@
 """Runs a case through the `learn` of dopa's own agent, with a peer's random draws passed in."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,8 +15,9 @@ import dopa
 from dopa.replay import sum_tree
 from dopa.rl.distributions import Categorical, Gaussian
 from dopa.types import Policy, Step, Trajectory, Tree
-from tests.parity import cases, weights
+from tests.parity import cases, dopa_labs
 from tests.parity.cases import Case, Stream
+from tests.parity.trees import initial, named
 from tests.parity.weights import Arrays
 
 KEY = jax.random.key(0)  # it decides nothing
@@ -27,6 +27,8 @@ def run(case: Case, draws: Arrays) -> Arrays:
     """The results, under the names that a peer's record has for them."""
     # A GPU would otherwise multiply with fewer digits.
     with jax.default_matmul_precision("highest"), _adjusted(case):
+        if case.peer == "dopamine_labs":
+            return dopa_labs.run(case)
         return (_run_rollouts if case.on_policy else _run_replay)(case, _create(case), draws)
 
 
@@ -83,7 +85,7 @@ def _run_replay(case: Case, agent: Any, draws: Arrays) -> Arrays:
         return Trajectory(_part(steps, slice(start, end + 1)), actions[start:end], (), None)
 
     shapes = jax.eval_shape(agent.init, KEY).learner
-    start = _initial({"online": shapes.params, "target": shapes.target_params})
+    start = initial({"online": shapes.params, "target": shapes.target_params})
 
     @jax.jit
     def fill(start: Tree) -> Tree:
@@ -116,7 +118,7 @@ def _run_replay(case: Case, agent: Any, draws: Arrays) -> Arrays:
     if delay := case.settings.get("policy_delay"):  # SBX has no actor's loss in the others
         results["loss/actor"] = results["loss/actor"][::delay]
     learner = state.learner
-    return results | _named({"online": learner.params, "target": learner.target_params})
+    return results | named({"online": learner.params, "target": learner.target_params})
 
 
 @contextlib.contextmanager
@@ -161,14 +163,14 @@ def _run_rollouts(case: Case, agent: Any, draws: Arrays) -> Arrays:
                 stack.enter_context(mock.patch.object(agent, "_minibatches", order))
             return agent.learn(state, Trajectory(steps, actions, extras, memory), KEY)
 
-    start = _initial({"online": jax.eval_shape(agent.init, KEY).policy.params})["online"]
+    start = initial({"online": jax.eval_shape(agent.init, KEY).policy.params})["online"]
     state, history = jax.jit(agent.init)(KEY, Policy(start, None, 0)), []
     for update in range(cases.UPDATES):
         rollout = _part(steps, slice(update * length, (update + 1) * length + 1))
         state, metrics = act_and_learn(state, rollout, _part(draws, update))
         reported = {"actor_loss", "critic_loss", "entropy", "clipped_share"} & metrics.keys()
         history.append({f"loss/{name.removesuffix('_loss')}": metrics[name] for name in reported})
-    return _stacked(history) | _named({"online": state.policy.params})
+    return _stacked(history) | named({"online": state.policy.params})
 
 
 def _steps(streams: list[Stream]) -> Step:
@@ -184,14 +186,3 @@ def _part(tree: Tree, index: Any) -> Tree:
 
 def _stacked(history: list[Arrays]) -> Arrays:
     return jax.tree.map(lambda *values: np.stack(values), *history)
-
-
-_name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
-
-
-def _initial(shapes: Tree) -> Tree:
-    return jax.tree.map_with_path(lambda path, x: weights.initial(_name(path), x.shape), shapes)
-
-
-def _named(tree: Tree) -> Arrays:
-    return {f"weights/{_name(path)}": np.asarray(x) for path, x in jax.tree.leaves_with_path(tree)}

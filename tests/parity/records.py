@@ -9,7 +9,7 @@ from tests.parity.weights import Arrays
 
 FIXTURES = Path(__file__).with_name("fixtures")
 TOLERANCE = 1e-5  # of an array's largest entry; one float32 operation rounds by up to 6e-8
-KINDS = "loss", "priorities", "weights"
+KINDS = "loss", "priorities", "weights", "outputs"
 _KEPT = 128  # entries of each array of weights, in a fixture
 
 

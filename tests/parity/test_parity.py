@@ -108,6 +108,7 @@ def test_a_mistake_in_an_update_shows_in_the_weights(mistake, monkeypatch):
         ("iqn", "kappa", 0.51),
         ("iqn_double", "double_dqn", False),
         ("sac", "target_entropy", -1.1),
+        ("spr", "spr_weight", 2.1),
         ("tqc", "dropped_atoms", 1),
         ("ppo", "lambda_", 0.81),
         ("ppo_box", "max_gradient_norm", None),

@@ -15,6 +15,8 @@ def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
     kind = name.rpartition("/")[2]
     if kind in ("kernel", "kernel_mu"):
         values = noise * math.sqrt(3 / math.prod(shape[:-1]))
+    elif kind == "router":
+        values = 3 * noise  # so that the tokens' routes differ
     elif kind == "kernel_sigma":
         values = noise / math.sqrt(shape[0])
     elif kind in ("scale", "variance"):

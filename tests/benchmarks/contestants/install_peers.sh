@@ -10,7 +10,7 @@ python3 -m venv "$folder/sb3"
 python3 -m venv "$folder/dopamine"
 "$folder/dopamine/bin/pip" install --quiet jax==0.10.2 flax optax gin-config gymnasium ale-py \
   orbax-checkpoint tensorflow tf_keras tensorflow-probability==0.25.0 tf-slim \
-  opencv-python-headless gym==0.25.2 python-snappy tqdm pandas tensorboard
+  opencv-python-headless gym==0.25.2 python-snappy tqdm pandas tensorboard chex
 "$folder/dopamine/bin/pip" install --quiet --no-deps dopamine-rl==4.1.2
 
 # Dopamine's release needs two repairs before it imports. Neither is in the code that is timed.

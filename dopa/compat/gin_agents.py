@@ -1,6 +1,7 @@
 """Translating a Dopamine agent's settings, with its optimiser."""
 
 from dopa.compat import gin_names
+from dopa.compat.gin_labs import translate_lab
 from dopa.compat.gin_networks import (
     translate_ppo_network,
     translate_q_network,
@@ -24,12 +25,15 @@ def translate_agent(
         _fit_default_warm_up(settings, theirs, "SACAgent" if ours == "SACAgent" else "DQNAgent")
     if ours == "PPOAgent":
         settings.put("PPOAgent", [], greedy_eval=False)
+        if settings.find(theirs, "stack_size"):
+            settings.copy(theirs, "PPOAgent", "stack_size")
         translate_ppo_network(settings, is_atari)
     elif ours == "SACAgent":
         _sac(settings)
     else:
         _value_agent(settings, theirs, ours)
     _optimizer(settings, theirs, ours if ours in ("PPOAgent", "SACAgent") else "DQNAgent")
+    translate_lab(settings, theirs)
 
 
 def _fit_default_warm_up(settings: Settings, theirs: str, ours: str) -> None:

@@ -82,6 +82,7 @@ _SAC = {
 _PPO = {
     "hidden_units": 64,
     "activation": "tanh",
+    "stack_size": None,
     "update_period": 2048,
     "num_epochs": 10,
     "batch_size": 64,
@@ -102,7 +103,67 @@ _BOUNDS = {"min_vals": None, "max_vals": None}
 _CLASSIC = _BOUNDS | {"num_layers": 2, "hidden_units": 512}
 _SCHEDULE = {"schedule": "continuous_train_and_eval"}
 
+_RECYCLED = {"network": "nature", "reset_mode": None, "width": 1, "weight_decay": 0.0}
+_RECYCLED |= {"batch_size_statistics": 256, "target_update_strategy": "training_step"}
+_RATIO = {"num_updates_per_train_step": 1}
+_EXPERTS = {"num_experts": 8, "expert_hidden_units": 512, "moe_type": "SOFTMOE", "nn_scale": 1}
+_EXPERTS |= {"num_selected_experts": 1, "routing_type": "PER_PIXEL", "expert_type": "SMALL"}
+_EXPERTS |= {"use_extra_linear_layer": False, "scale_hidden_layer": False, "encoder_type": "IMPALA"}
+_CALE: dict[str, Any] = {
+    "epsilon_train": 0.01,
+    "epsilon_eval": 0.001,
+    "epsilon_decay_period": 250_000,
+}
+_CALE |= {"exploration_strategy": "standard"}
+
+# A class or function of the user's own hides any of these, as it does a network's name.
+LAB_OWNERS = {
+    "Atari100kRainbowAgent": Owner(
+        {"data_augmentation": False, "mse_loss": False, "network": None, "seed": None},
+        "JaxFullRainbowAgent",
+    ),
+    "SPRAgent": Owner(
+        {"jumps": 5, "spr_weight": 5, "network": None, "seed": None}
+        | {"epsilon_fn": Reference("linearly_decaying_epsilon")},
+        "Atari100kRainbowAgent",
+    ),
+    "MaxEpisodeEvalRunner": Owner({"num_eval_episodes": 100, "max_noops": 30}),
+    "DataEfficientAtariRunner": Owner({}, "MaxEpisodeEvalRunner"),
+    "create_agent_recycled": Owner({"agent_name": None}),
+    "create_runner_recycled": Owner(_SCHEDULE | {"max_episode_eval": False}),
+    "RecycledDQNAgent": Owner(_RECYCLED | _RATIO | {"network": "resnet"}, "JaxDQNAgent"),
+    "RecycledRainbowAgent": Owner(_RECYCLED | _RATIO, "JaxRainbowAgent"),
+    "RecycledAtari100kRainbowAgent": Owner(_RECYCLED, "Atari100kRainbowAgent"),
+    "BaseRecycler": Owner(
+        {"dead_neurons_threshold": 0.0, "logging_period": 20_000}
+        | {"reset_period": 200_000, "reset_end_step": 100_000_000}
+    ),
+    "NeuronRecycler": Owner({}, "BaseRecycler"),
+    "NeuronRecyclerScheduled": Owner({"score_type": "redo", "recycle_rate": 0.3}, "NeuronRecycler"),
+    "get_mask_updater": Owner({"mode": "dense"}),
+    "DQNMoEAgent": Owner(_RATIO, "JaxDQNAgent"),
+    "JaxFullRainbowMoEAgent": Owner({"seed": None}, "JaxFullRainbowAgent"),
+    "Atari100kRainbowMoEAgent": Owner({"seed": None}, "Atari100kRainbowAgent"),
+    "NatureDQNMoE": Owner(_EXPERTS | {"encoder_type": "CNN"}),
+    "ImpalaMoE": Owner(_EXPERTS),
+    "FullRainbowMoENetwork": Owner(_EXPERTS),
+    "ClassicControlMoE": Owner(_BOUNDS | {"num_experts": None}),
+    "SACCALEAgent": Owner(_CALE, "SACAgent"),
+    "PPOCALEAgent": Owner(_CALE, "PPOAgent"),
+    "SACConvNetwork": Owner({"encoder_name": "SAC"}),
+    "SACCALEConvNetwork": Owner({"encoder_name": "NatureDQN"}),
+    "PPOCALEConvNetwork": Owner({"encoder_name": "NatureDQN"}),
+    "create_deepmind_control_environment": Owner(
+        dict.fromkeys(["domain_name", "task_name", "use_image_observations"])
+    ),
+    "DeepmindControlPreprocessing": Owner({"action_repeat": 1}),
+    "create_brax_environment": Owner({"env_name": None}),
+    "create_minatar_env": Owner({"game_name": None, "sticky_actions": False}),
+    **{f"Minatar{kind}Network": Owner({}) for kind in ("DQN", "Rainbow", "Quantile")},
+}
+
 OWNERS = {
+    **LAB_OWNERS,
     "create_agent": Owner({"agent_name": None}),
     "create_continuous_agent": Owner({"agent_name": None}),
     "create_runner": Owner(_SCHEDULE),
@@ -136,6 +197,7 @@ OWNERS = {
     "MomentumOptimizer": Owner({"learning_rate": None, "momentum": None, "use_nesterov": False}),
     "create_atari_environment": Owner(
         {"game_name": None, "sticky_actions": True, "use_ppo_preprocessing": False}
+        | {"continuous_action_threshold": None}
     ),
     "AtariPreprocessing": Owner(
         {"terminal_on_life_loss": False, "frame_skip": 4, "screen_size": 84}
@@ -149,6 +211,7 @@ OWNERS = {
     "JaxFourierDQNNetwork": Owner(_BOUNDS | {"fourier_basis_order": 3}),
     "PrioritizedSamplingDistribution": Owner({}),
     "CollectorDispatcher": Owner({}),
+    "Checkpointer": Owner({}),
 }
 
 # create_agent's names, with Dopamine's class and dopa's. A subclass comes after its parent.
@@ -163,6 +226,19 @@ AGENTS = {
     "full_rainbow": ("JaxFullRainbowAgent", "FullRainbowAgent"),
     "sac": ("SACAgent", "SACAgent"),
     "ppo": ("PPOAgent", "PPOAgent"),
+    # For the labs, dopa's class is that of the agent that they are built on.
+    "atari_100k": ("Atari100kRainbowAgent", "FullRainbowAgent"),
+    "spr": ("SPRAgent", "FullRainbowAgent"),
+    "moe_dqn": ("DQNMoEAgent", "DQNAgent"),
+    "moe_full_rainbow": ("JaxFullRainbowMoEAgent", "FullRainbowAgent"),
+    "moe_der": ("Atari100kRainbowMoEAgent", "FullRainbowAgent"),
+    **dict.fromkeys(["sac_cale", "sac_cale_100k"], ("SACCALEAgent", "SACAgent")),
+    **dict.fromkeys(["ppo_cale", "ppo_cale_100k"], ("PPOCALEAgent", "PPOAgent")),
+}
+RECYCLED_AGENTS = {
+    "dqn": ("RecycledDQNAgent", "DQNAgent"),
+    "rainbow": ("RecycledRainbowAgent", "RainbowAgent"),
+    "atari100k": ("RecycledAtari100kRainbowAgent", "FullRainbowAgent"),
 }
 
 # What keeps its name and meaning: for each of dopa's agents, the parameters by their owner in dopa.
@@ -205,13 +281,14 @@ SAME_NAME = {
 ALIASES = {
     ("Runner", "game_name"): ("create_atari_environment", "game_name"),
     ("Runner", "sticky_actions"): ("create_atari_environment", "sticky_actions"),
+    ("create_brax_runner", "schedule"): ("create_continuous_runner", "schedule"),
     **{
         (network, "fourier_basis_order"): ("JaxFourierDQNNetwork", "fourier_basis_order")
         for network in ("fourier_dqn_network", "FourierDQNNetwork")
     },
     **{
-        (f"{era}{scheme}ReplayBuffer", old): ("ReplayBuffer", new)
-        for era in ("Wrapped", "OutOfGraph")
+        (kind.format(scheme) + "ReplayBuffer", old): ("ReplayBuffer", new)
+        for kind in ("Wrapped{}", "OutOfGraph{}", "{}JaxSubsequenceParallelEnv")
         for scheme in ("", "Prioritized")
         for old, new in (("replay_capacity", "max_capacity"), ("batch_size", "batch_size"))
     },
@@ -223,11 +300,11 @@ NO_EQUIVALENT = {
     for parameters, reason in {
         "observation_shape observation_dtype": "dopa reads it from the environment",
         "debug_mode summary_writing_frequency collectors collector_allowlist log_every_n "
-        "logging_file_prefix use_legacy_logger fine_grained_print_to_console": (
-            "dopa always writes its own logs"
-        ),
+        "logging_file_prefix use_legacy_logger fine_grained_print_to_console "
+        "log_moe_statistics log_network_statistics log_dormant_statistics "
+        "log_action_distributions is_debugging": ("dopa always writes its own logs"),
         "checkpoint_file_prefix max_tf_checkpoints_to_keep allow_partial_reload "
-        "checkpoint_duration": "dopa's checkpoints follow Checkpointer.*",
+        "checkpoint_duration keep_every": "dopa's checkpoints follow Checkpointer.*",
         "use_new_replay_buffer use_staging compress max_capacity": (
             "dopa has one kind of replay, sized by ReplayBuffer.max_capacity"
         ),
@@ -270,7 +347,10 @@ _RANGES: dict[str, tuple[Any, Any]] = {
     "MOUNTAINCAR": ((-1.2, -0.07), (0.6, 0.07)),
     "LUNAR": (None, None),
 }
-CONSTANTS = {"STATE_DTYPE": "float32", "IMAGE_DTYPE": "uint8"} | {
+_MINATAR = {"ASTERIX": 4, "BREAKOUT": 4, "FREEWAY": 7, "SEAQUEST": 10, "SPACE_INVADERS": 6}
+CONSTANTS: dict[str, Any] = {"STATE_DTYPE": "float32", "IMAGE_DTYPE": "uint8", "DTYPE": "float64"}
+CONSTANTS |= {f"{game}_SHAPE": (10, 10, channels) for game, channels in _MINATAR.items()}
+CONSTANTS |= {
     f"{environment}_{name}": value
     for environment, (low, high) in _RANGES.items()
     for name, value in {
@@ -320,4 +400,5 @@ DEFAULT_NETWORKS = (
     "SACNetwork",
     "PPOActorCriticNetwork",
     "PPODiscreteActorCriticNetwork",
+    "SPRNetwork",
 )

@@ -1,21 +1,17 @@
 """Translating the networks that Dopamine's configs name."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from dopa.compat import gin_names
-from dopa.compat.gin_settings import Settings, bare_name
-from dopa.config import names
-from dopa.config.parameters import Range
+from dopa.compat.gin_settings import Settings, bare_name, is_users
 from dopa.config.statements import Reference
-from dopa.errors import DopaError
 
 _CLASSIC = "ClassicControlDQNNetwork", "ClassicControlRainbowNetwork"
 _FOURIER = "JaxFourierDQNNetwork"
-_Layers = Annotated[int, Range("from 0 to 1000", lambda value: 0 <= value <= 1000)]
 
 
 def translate_q_network(settings: Settings, theirs: str, ours: str) -> None:
-    name, lines = _class_name(settings, theirs), settings.lines(theirs, "network")
+    name, lines = network_name(settings, theirs), settings.lines(theirs, "network")
     name, bounds = gin_names.LEGACY_NETWORKS.get(str(name), (name, None))
     if name not in (*_CLASSIC, _FOURIER):
         is_default = _is_default(settings, theirs, "DQNAgent")
@@ -35,7 +31,7 @@ def translate_q_network(settings: Settings, theirs: str, ours: str) -> None:
             )
     else:
         encoder = "RescaleEncoder"
-        _hidden_units(settings, name, "QNetwork")
+        settings.copy_hidden_units(name, "QNetwork")
         if low is None and high is None:
             return
     settings.put("DQNAgent", lines, encoder=Reference(f"dopa.{encoder}"))
@@ -45,9 +41,9 @@ def translate_q_network(settings: Settings, theirs: str, ours: str) -> None:
 
 
 def translate_sac_networks(settings: Settings) -> None:
-    _hidden_units(settings, "SACAgent", "CriticNetwork")
+    settings.copy_hidden_units("SACAgent", "CriticNetwork")
     if _is_default(settings, "SACAgent", "SACAgent"):
-        _hidden_units(settings, "SACAgent", "GaussianActorNetwork")
+        settings.copy_hidden_units("SACAgent", "GaussianActorNetwork")
 
 
 def translate_ppo_network(settings: Settings, is_atari: bool) -> None:
@@ -58,31 +54,27 @@ def translate_ppo_network(settings: Settings, is_atari: bool) -> None:
         settings.put("PPOAgent", lines, encoder=Reference("dopa.NatureCNN"))
         settings.put("NatureCNN", lines, padding="VALID")
     else:
-        _hidden_units(settings, "PPOAgent", "ActorCriticNetwork")
+        settings.copy_hidden_units("PPOAgent", "ActorCriticNetwork")
         settings.copy("PPOAgent", "ActorCriticNetwork", "activation")
 
 
-def _class_name(settings: Settings, agent: str) -> Any:
+def network_name(settings: Settings, agent: str) -> Any:
     """A function of Dopamine 2.0's counts as its successor, unless the user has one so named."""
     network = settings.get(agent, "network")
     name = bare_name(network)
-    if isinstance(network, Reference) and name in gin_names.NETWORK_FUNCTIONS:
-        try:
-            names.find(network.name)
-        except DopaError:
-            return gin_names.NETWORK_FUNCTIONS[name]
-    return name
+    if not isinstance(network, Reference):
+        return "NatureDQNNetwork" if agent.startswith("Recycled") else name  # theirs is a string
+    can_hide = name in (*gin_names.NETWORK_FUNCTIONS, *gin_names.LAB_OWNERS, "SPRNetwork")
+    if can_hide and is_users(network.name):
+        return network
+    return gin_names.NETWORK_FUNCTIONS.get(name, name)
 
 
 def _is_default(settings: Settings, theirs: str, ours: str) -> bool:
-    """Any other is bound as it is: it may be the user's own, written for dopa."""
-    network = settings.get(theirs, "network")
-    if network is None or _class_name(settings, theirs) in gin_names.DEFAULT_NETWORKS:
+    """Any other, but a lab's, is bound as it is: it may be the user's own, written for dopa."""
+    network, name = settings.get(theirs, "network"), network_name(settings, theirs)
+    if network is None or name in gin_names.DEFAULT_NETWORKS:
         return True
-    settings.put(ours, settings.lines(theirs, "network"), network=network)
+    if name not in list(gin_names.LAB_OWNERS):
+        settings.put(ours, settings.lines(theirs, "network"), network=network)
     return False
-
-
-def _hidden_units(settings: Settings, theirs: str, ours: str) -> None:
-    sizes = (settings.get(theirs, "hidden_units"),) * settings.get(theirs, "num_layers", _Layers)
-    settings.put(ours, settings.lines(theirs, "hidden_units num_layers"), hidden_units=sizes)

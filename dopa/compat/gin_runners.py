@@ -4,17 +4,25 @@ import re
 
 import gymnasium
 
-from dopa.compat.gin_settings import Settings, bare_name
+from dopa.compat.gin_settings import Settings, bare_name, is_users, lineage
 from dopa.config.parameters import Count
 from dopa.config.statements import Reference
 from dopa.envs.gym import is_usable
 
 _ATARI, _GYM = "create_atari_environment", "create_gym_environment"
+_MISSING = {
+    "create_brax_environment": "Brax",
+    "create_deepmind_control_environment": "DeepMind Control",
+}
 
 
-def translate_runner(settings: Settings, is_continuous: bool, agent: str) -> bool:
-    """`agent` is the agent's class in dopa. Returns whether the environment is an Atari game."""
+def translate_runner(settings: Settings, is_continuous: bool, theirs: str, ours: str) -> bool:
+    """Takes the agent's class there and here. Returns whether the environment is an Atari game."""
     factory = "create_continuous_runner" if is_continuous else "create_runner"
+    is_100k = "Atari100kRainbowAgent" in lineage(theirs)
+    if theirs.startswith("Recycled"):
+        factory = "create_runner_recycled"
+        is_100k = settings.get(factory, "max_episode_eval", bool)
     schedule = settings.choose(
         factory, "schedule", ["continuous_train_and_eval", "continuous_train"]
     )
@@ -23,6 +31,8 @@ def translate_runner(settings: Settings, is_continuous: bool, agent: str) -> boo
     if schedule == "continuous_train":
         runner, other = other, runner
         settings.put("Runner", settings.lines(factory, "schedule"), evaluation_steps=0)
+    elif is_100k:
+        _atari_100k(settings)
     else:
         settings.copy(runner, "Runner", "evaluation_steps")
     settings.copy(runner, "Runner", "num_iterations training_steps clip_rewards")
@@ -36,6 +46,13 @@ def translate_runner(settings: Settings, is_continuous: bool, agent: str) -> boo
         creator = settings.get(runner, "create_environment_fn")
     lines = settings.lines(runner, "create_environment_fn")
     name = bare_name(creator) or (_GYM if is_continuous else _ATARI)
+    if name in list(_MISSING) and not is_users(getattr(creator, "name", name)):
+        advice = f"{_MISSING[name]} is missing. Bind it to a function that creates a gymnasium Env."
+        raise settings.refusal(runner, "create_environment_fn", advice)
+    if name == "create_minatar_env" and not is_users(getattr(creator, "name", name)):
+        settings.put("Runner", lines, create_environment_fn=Reference(f"dopa.{_GYM}"))
+        _minatar(settings)
+        return False
     if name not in (_ATARI, _GYM):
         settings.put("Runner", lines, create_environment_fn=creator)
         return False
@@ -45,12 +62,31 @@ def translate_runner(settings: Settings, is_continuous: bool, agent: str) -> boo
     if name == _ATARI:
         _atari(settings)
     else:
-        _gym(settings, agent if agent in ("PPOAgent", "SACAgent") else "DQNAgent")
+        _gym(settings, ours if ours in ("PPOAgent", "SACAgent") else "DQNAgent")
     return name == _ATARI
+
+
+def _atari_100k(settings: Settings) -> None:
+    runner = "DataEfficientAtariRunner"
+    settings.rename(runner, "num_eval_episodes", "Runner", "evaluation_episodes")
+    settings.copy(runner, _ATARI, "max_noops")
+    settings.differences.append(
+        "An episode's no-ops are frames, as with Dopamine's --legacy_runner, and not steps."
+    )
+
+
+def _minatar(settings: Settings) -> None:
+    source = "create_minatar_env"
+    settings.require(source, "sticky_actions", False)  # which adds to MinAtar's own
+    games = "asterix", "breakout", "freeway", "seaquest", "space_invaders"
+    game = settings.choose(source, "game_name", games).title().replace("_", "")
+    settings.put(_GYM, settings.lines(source, "game_name"), environment_name=f"MinAtar/{game}-v0")
 
 
 def _atari(settings: Settings) -> None:
     settings.copy(_ATARI, _ATARI, "game_name sticky_actions")
+    if settings.find(_ATARI, "continuous_action_threshold"):
+        settings.copy(_ATARI, _ATARI, "continuous_action_threshold")
     if not settings.get(_ATARI, "use_ppo_preprocessing"):
         settings.copy("AtariPreprocessing", _ATARI, "terminal_on_life_loss frame_skip screen_size")
         return
@@ -65,6 +101,9 @@ def _atari(settings: Settings) -> None:
 
 def _gym(settings: Settings, agent: str) -> None:
     name, version = settings.get(_GYM, "environment_name", str), settings.get(_GYM, "version", str)
+    if name and name.startswith("DM-") and f"{name}-{version}" not in gymnasium.registry:
+        advice = "DeepMind Control is missing. Name an environment that gymnasium has."
+        raise settings.refusal(_GYM, "environment_name", advice)
     if name and not re.search(r"-v\d+$", name):
         name = _surviving_version(settings, name, version)
     settings.put(_GYM, settings.lines(_GYM, "environment_name version"), environment_name=name)

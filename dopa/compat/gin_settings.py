@@ -1,12 +1,15 @@
 """A Dopamine config's bindings, looked up as Dopamine would, and the dopa bindings made of them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 from dopa.compat.gin_names import OWNERS
-from dopa.config.parameters import check
+from dopa.config import names
+from dopa.config.parameters import Range, check
 from dopa.config.statements import Binding, Reference, at
 from dopa.errors import DopaError, did_you_mean
+
+_Layers = Annotated[int, Range("from 0 to 1000", lambda value: 0 <= value <= 1000)]
 
 
 def lineage(owner: str | None) -> Iterator[str]:
@@ -20,6 +23,14 @@ def bare_name(value: Any) -> Any:
     if not isinstance(value, Reference) or value.name.startswith(("dopa.", "optax.")):
         return value
     return value.name.rpartition(".")[2]
+
+
+def is_users(name: str) -> bool:
+    """Whether the user has a class or function of that name, which then hides Dopamine's."""
+    try:
+        return not names.is_built_in(names.find(name))
+    except DopaError:
+        return False
 
 
 class Settings:
@@ -55,9 +66,16 @@ class Settings:
             raise self.refusal(owner, parameter, hint.strip())
         return value
 
+    def require(self, owner: str, parameter: str, value: Any) -> None:
+        """For a setting of which dopa has only one value."""
+        if self.get(owner, parameter) != value:
+            advice = f"Bind {owner}.{parameter} = {value!r}: the other choices are missing."
+            raise self.refusal(owner, parameter, advice)
+
     def refusal(self, owner: str, parameter: str, advice: str) -> DopaError:
         binding = self.find(owner, parameter)
-        assert binding  # every default has an equivalent
+        if binding is None:
+            return DopaError(f"dopa has no equivalent of {owner}.{parameter}'s default. {advice}")
         return DopaError(
             f"{binding.location}: dopa has no equivalent of {binding.name}.{parameter} = "
             f"{binding.value!r}. {advice}"
@@ -75,4 +93,11 @@ class Settings:
 
     def copy(self, source: str, owner: str, parameters: str) -> None:
         for name in parameters.split():
-            self.put(owner, self.lines(source, name), **{name: self.get(source, name)})
+            self.rename(source, name, owner, name)
+
+    def rename(self, source: str, theirs: str, owner: str, ours: str) -> None:
+        self.put(owner, self.lines(source, theirs), **{ours: self.get(source, theirs)})
+
+    def copy_hidden_units(self, source: str, owner: str) -> None:
+        sizes = (self.get(source, "hidden_units"),) * self.get(source, "num_layers", _Layers)
+        self.put(owner, self.lines(source, "hidden_units num_layers"), hidden_units=sizes)

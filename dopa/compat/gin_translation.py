@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dopa.compat import gin_names
 from dopa.compat.gin_agents import translate_agent
 from dopa.compat.gin_runners import translate_runner
-from dopa.compat.gin_settings import Settings, lineage
+from dopa.compat.gin_settings import Settings, is_users, lineage
 from dopa.config import macros, names, parsing
 from dopa.config.origins import Origin
 from dopa.config.statements import Binding, Import, Macro, Reference, Statement, replace_names
@@ -49,7 +49,7 @@ def translate(statements: list[Statement]) -> Translation:
 
     is_continuous, theirs, ours, agent_line = _find_agent(settings, their_imports[0].location)
     _let_general_names_stand_in(settings, is_continuous, theirs, their_files)
-    is_atari = translate_runner(settings, is_continuous, ours)
+    is_atari = translate_runner(settings, is_continuous, theirs, ours)
     translate_agent(settings, theirs, ours, [agent_line], is_atari)
     if (seed := settings.get(theirs, "seed")) is not None:
         settings.put("Runner", settings.lines(theirs, "seed"), seed=seed)
@@ -146,6 +146,8 @@ def _their_key(binding: Binding) -> tuple[str, str] | None:
     is_theirs = is_theirs or is_network  # a fork may have given one a parameter
     if binding.scope or not binding.parameter or module == "dopa" or not is_theirs:
         return None
+    if owner in gin_names.LAB_OWNERS and is_users(binding.name):
+        return None
     key = gin_names.ALIASES.get((owner, binding.parameter), (owner, binding.parameter))
     known = _parameters(key[0]) if key[0] in gin_names.OWNERS else []
     if key[1] in known or (key[1] in gin_names.NO_EQUIVALENT and not is_network):
@@ -169,11 +171,12 @@ def _is_ours(binding: Binding) -> bool:
 
 def _find_agent(settings: Settings, import_location: str) -> tuple[bool, str, str, Binding]:
     """Whether Dopamine's continuous runner runs it, its class there and here, and its line."""
-    for factory in "create_continuous_agent", "create_agent":
+    for factory in "create_agent_recycled", "create_continuous_agent", "create_agent":
         if line := settings.find(factory, "agent_name"):
-            name = settings.choose(factory, "agent_name", gin_names.AGENTS)
-            return factory == "create_continuous_agent", *gin_names.AGENTS[name], line
-    # In 2018 a flag named the agent, and its config bound that class and its parents.
+            known = gin_names.RECYCLED_AGENTS if factory.endswith("recycled") else gin_names.AGENTS
+            name = settings.choose(factory, "agent_name", known)
+            return factory == "create_continuous_agent", *known[name], line
+    # In 2018 and in some labs a flag names the agent. Its config binds that class and its parents.
     owners = {owner: line for (owner, _), line in reversed(settings.bound.items())}
     candidates = [pair for pair in gin_names.AGENTS.values() if pair[0] in owners]
     if not candidates or any(pair[0] not in lineage(candidates[-1][0]) for pair in candidates):
@@ -187,13 +190,13 @@ def _find_agent(settings: Settings, import_location: str) -> tuple[bool, str, st
 def _explain_unused(key: tuple[str, str], binding: Binding, agent: str) -> str:
     owner, parameter = key
     reason = "Dopamine would not use it in this run either"
-    if owner == "ReplayBuffer" and agent == "PPOAgent":
+    if owner == "ReplayBuffer" and "PPOAgent" in lineage(agent):
         reason = "a rollout's length is PPOAgent.update_period"
     elif owner not in gin_names.OWNERS or parameter not in _parameters(owner):
         reason = gin_names.NO_EQUIVALENT[parameter]
     elif owner != agent and owner in lineage(agent) and parameter in _parameters(agent):
         reason += f"; {agent} may have a {parameter} of its own"
-    elif owner.endswith("Agent"):
+    elif owner.endswith("Agent") and owner not in lineage(agent):
         reason = f"by this config's agent_name, Dopamine runs {agent}"
     elif parameter == "evaluation_steps":
         reason = "this run's schedule has no evaluation"

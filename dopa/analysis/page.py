@@ -82,7 +82,7 @@ class Page:
     def _curves(self) -> Iterator[str]:
         yield "<h2>Curves</h2>"
         yield (
-            "<p>Means over runs, with 95% AgentView intervals where there are two or more. Dashed "
+            "<p>Means over runs, with 95% Student intervals where there are two or more. Dashed "
             "lines are published: the training returns of Dopamine's authors, or dopa's own.</p>"
         )
         for game, table in self._table.groupby("game"):

@@ -17,7 +17,7 @@ RESAMPLES = 2_000
 
 
 def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
-    """The margin is half of AgentView's interval for the mean; NaN for a single value."""
+    """The margin is half of Student's interval for the mean; NaN for a single value."""
     array = np.asarray(values, np.float64)
     if len(array) < 2:
         return float(array.mean()), math.nan

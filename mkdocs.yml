@@ -40,6 +40,7 @@ nav:
       - references.md
       - hard-problems.md
       - checkpoints.md
+      - callbacks.md
       - results.md
       - performance.md
       - gpu.md

@@ -33,6 +33,8 @@ from dopa.agents.tqc import TQCAgent as TQCAgent
 from dopa.agents.update_loop import when as when
 from dopa.analysis.baselines import load_baselines as load_baselines
 from dopa.analysis.experiments import read_experiment as read_experiment
+from dopa.callbacks import EarlyStopping as EarlyStopping
+from dopa.callbacks import EvaluationVideos as EvaluationVideos
 from dopa.compat.adapter import DopamineAdapter as DopamineAdapter
 from dopa.envs.atari import create_atari_environment as create_atari_environment
 from dopa.envs.gym import create_gym_environment as create_gym_environment
@@ -52,6 +54,9 @@ from dopa.replay.interface import Batch as Batch
 from dopa.replay.interface import Replay as Replay
 from dopa.replay.interface import SequenceBatch as SequenceBatch
 from dopa.replay.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+from dopa.runner.callback import Callback as Callback
+from dopa.runner.callback import Run as Run
+from dopa.runner.result import RunResult as RunResult
 from dopa.runner.runner import Runner as Runner
 from dopa.runtime.sharding import split_batch as split_batch
 from dopa.types import Agent as Agent

@@ -25,6 +25,7 @@ import dopa.agents.quantile
 import dopa.agents.rainbow
 import dopa.agents.sac
 import dopa.agents.tqc
+import dopa.callbacks
 import dopa.compat.adapter
 import dopa.envs.atari
 import dopa.envs.gym

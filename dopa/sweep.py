@@ -3,8 +3,7 @@
 The same command again finishes what is unfinished.
 """
 
-from pathlib import Path
-
+from dopa import files
 from dopa.command import add_gin_flags, add_ray_flag, create_parser, run_command
 
 
@@ -43,7 +42,7 @@ def main() -> None:
         parser.error("--gpus_per_run must be a whole number, or a share from 0 to 1.")
     from dopa.sweeps import grid, running  # too slow to import for --help
 
-    base_dir = Path(flags.base_dir).expanduser().absolute()
+    base_dir = files.local_folder(flags.base_dir)
     jobs = grid.plan(
         base_dir, flags.gin_files, flags.gin_bindings, flags.grid, flags.games, flags.seeds
     )

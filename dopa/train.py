@@ -20,6 +20,7 @@ def main() -> None:
         action="store_true",
         help="print where the time went, and write a JAX trace in DIR/profile",
     )
+    parser.add_argument("--quiet", action="store_true", help="print nothing but notes and errors")
     add_ray_flag(parser, "Runner.num_actors run on this machine")
     flags = parser.parse_args()
     if not flags.base_dir:
@@ -33,6 +34,7 @@ def main() -> None:
         allow_config_change=flags.allow_config_change,
         profile=flags.profile,
         ray_address=flags.ray_address,
+        quiet=flags.quiet,
     )
     runner.run_experiment()
 

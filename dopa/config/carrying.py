@@ -35,7 +35,8 @@ def portable(bindings: Bindings) -> Bindings:
     """A copy that can be pickled. Each value is unpacked when a configurable first asks for it."""
     result = Bindings()
     for key in bindings:
-        result.bind(key, _Packed(key, bindings.get(key)))
+        if key[1:] != ("dopa.Runner", "callbacks"):  # they are created where the Runner is
+            result.bind(key, _Packed(key, bindings.get(key)))
     return result
 
 

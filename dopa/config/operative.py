@@ -30,6 +30,8 @@ _UPKEEP = (
     "worker_timeout_seconds",
     "reset_ahead",
     "cpus_per_actor",
+    "callbacks",
+    "info_keys",
 )
 
 

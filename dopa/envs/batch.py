@@ -33,6 +33,7 @@ class EnvRules:
     reset_ahead: bool = False
     seeds_globals: bool = False  # before each environment is created
     first_index: int = 0  # an actor's environments are numbered after those of earlier actors
+    info_keys: tuple[str, ...] = ()
 
     def seed_words(self, index: int) -> tuple[int, ...]:
         return self.seed, _STREAMS[self.phase], self.first_index + index
@@ -162,7 +163,7 @@ class EnvBatch:
         arguments = rules.seed_words(number), rules.max_steps_per_episode, rules.use_action_mask
         create_runner: Any = ResetAheadRunner if rules.reset_ahead else EpisodeRunner
         try:
-            self.runners.append(create_runner(*envs, *arguments, rules.max_words))
+            self.runners.append(create_runner(*envs, *arguments, rules.max_words, rules.info_keys))
         except DopaError as error:
             raise self._locate(error, index) from None
 

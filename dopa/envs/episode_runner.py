@@ -3,6 +3,7 @@
 import collections
 import functools
 import math
+from collections.abc import Mapping
 from concurrent import futures
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from dopa.envs.actions import (
     find_action_mask,
     read_action_mask,
 )
+from dopa.envs.info import read_info
 from dopa.envs.observations import ObservationReader, map_arrays
 from dopa.envs.seeds import seed_from
 from dopa.envs.text import with_text_as_words
@@ -27,9 +29,20 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
-class Episode(NamedTuple):
+class _ScoreAndLength(NamedTuple):
     score: float  # the sum of the environment's own rewards
     length: int
+
+
+class Episode(_ScoreAndLength):
+    """It unpacks, and is stored, as that pair."""
+
+    info: Mapping[str, float] = {}  # what is logged from its last step's
+
+    def with_info(self, info: Mapping[str, Any]) -> "Episode":
+        if info:
+            self.info = {key: float(value) for key, value in info.items()}
+        return self
 
 
 class EpisodeRunner:
@@ -42,8 +55,11 @@ class EpisodeRunner:
         max_steps_per_episode: int | None,
         use_action_mask: bool,
         max_words: int,
+        info_keys: tuple[str, ...] = (),
     ) -> None:
         self.env = env
+        self._info_keys = info_keys
+        self._last_info: dict[str, Any] = {}
         self._seed_words = seed_words
         self._limit = self._max_steps = max_steps_per_episode or math.inf
         self.observation_space = with_text_as_words(env.observation_space, max_words)
@@ -60,7 +76,7 @@ class EpisodeRunner:
 
     @property
     def episode(self) -> Episode:
-        return Episode(self._score, self._length)
+        return Episode(self._score, self._length).with_info(self._last_info)
 
     @property
     def is_over(self) -> bool:
@@ -156,6 +172,8 @@ class EpisodeRunner:
         self._length += 1
         is_life_lost = "life_lost" in info and interface.read_flag(info["life_lost"], "life_lost")
         is_last = bool(terminated or truncated or self._length >= self._limit)
+        if is_last:
+            self._last_info = read_info(info, self._info_keys)
         return Step(
             self._reader.read(observation),
             np.float32(reward),

@@ -12,6 +12,7 @@ from dopa.envs import running_statistics
 from dopa.envs.actions import find_action_mask
 from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.episode_runner import Episode
+from dopa.envs.info import ALWAYS_LOGGED
 from dopa.envs.interface import check_info, name_of
 from dopa.envs.observations import map_arrays
 from dopa.envs.seeds import seed_from
@@ -30,7 +31,7 @@ class VectorBatch(EnvBatch):
     """
 
     def __init__(self, env: VectorEnv, rules: EnvRules) -> None:
-        self._env = env
+        self._env, self._info_read = env, (*_INFO_READ, *ALWAYS_LOGGED, *rules.info_keys)
         # ale-py's instances share one metadata dictionary, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         try:
@@ -100,7 +101,7 @@ class VectorBatch(EnvBatch):
                         "info['final_obs']. Add it, or use next-step autoreset."
                     )
                 observation = info["final_obs"][index]
-                own_info = _info_of(info.get("final_info", {}), index)
+                own_info = _info_of(info.get("final_info", {}), index, self._info_read)
             result = observation, rewards[index], terminated[index], truncated[index], own_info
             self._slots[index].result = result
         if self._mode is AutoresetMode.DISABLED and is_over.any():
@@ -141,7 +142,10 @@ class VectorBatch(EnvBatch):
         space = self._env.single_observation_space
         copies = map_space(lambda _, x: np.array(x), space, observations)
         return [
-            (map_arrays(lambda x, index=index: x[index], copies), _info_of(info, index))
+            (
+                map_arrays(lambda x, index=index: x[index], copies),
+                _info_of(info, index, self._info_read),
+            )
             for index in range(len(self._slots))
         ]
 
@@ -164,12 +168,12 @@ class _Slot(gymnasium.Env):
         return self.result
 
 
-def _info_of(info: Any, index: int) -> dict[str, Any]:
+def _info_of(info: Any, index: int, keys: tuple[str, ...]) -> dict[str, Any]:
     if isinstance(info, list | tuple):  # as DictInfoToList gives it
         return info[index]
     check_info(info, "step or reset")
     return {
         key: info[key][index]
-        for key in _INFO_READ
-        if key in info and (f"_{key}" not in info or info[f"_{key}"][index])
+        for key in keys
+        if key in info and np.ndim(info[key]) and (f"_{key}" not in info or info[f"_{key}"][index])
     }

@@ -15,12 +15,19 @@ _FIRST_GAP, _LONGEST_GAP = 2.0, 60.0  # seconds between plain lines, which thin 
 
 
 class Console:
-    def __init__(self) -> None:
-        self._is_terminal = sys.stdout.isatty()
+    def __init__(self, quiet: bool = False) -> None:
+        self._is_terminal, self._quiet = sys.stdout.isatty() and not quiet, quiet
         self._live: rich.live.Live | None = None
         self._last_line_at, self._gap = time.monotonic(), _FIRST_GAP
 
     def say(self, text: str) -> None:
+        if not self._quiet:
+            self._print(text)
+
+    def notice(self, text: str) -> None:
+        self._print(f"Note: {text}")
+
+    def _print(self, text: str) -> None:
         """Prints text as it is; nothing in it is read as markup."""
         encoding = sys.stdout.encoding or "utf-8"
         text = text.encode(encoding, errors="replace").decode(encoding)
@@ -29,9 +36,6 @@ class Console:
         else:
             print(text, flush=True)
         self._last_line_at = time.monotonic()
-
-    def notice(self, text: str) -> None:
-        self.say(f"Note: {text}")
 
     def show_progress(
         self,

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dopa.envs.episode_runner import Episode
 from dopa.metrics.console import Console, number
 from dopa.metrics.curve import draw_curve
 from dopa.metrics.json_lines import JsonLines, Mark, lines_up_to, parse
@@ -38,15 +37,8 @@ class RunLog:
         self._tensorboard.catch_up(self._records)
         self._drawn_at = time.monotonic()
 
-    def add_episode(self, phase: str, env_steps: int, episode: Episode) -> None:
-        self._logs["episodes"].append(
-            {
-                "phase": phase,
-                "env_steps": env_steps,
-                "return": episode.score,
-                "length": episode.length,
-            }
-        )
+    def add_episode(self, record: dict[str, Any]) -> None:
+        self._logs["episodes"].append(record)
 
     def add_iteration(self, record: dict[str, Any]) -> None:
         self._records.append(record)

@@ -3,16 +3,23 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from dopa.errors import DopaError
-from dopa.metrics.run_log import RunLog
 from dopa.runtime.profiler import Profiler
 from dopa.trainers.protocols import Ended, Evaluator, Progress, Trainer
 from dopa.trainers.settings import RunnerSettings
 
 _RECENT_EPISODES = 20
+
+Line = dict[str, Any]  # of a log
+
+
+class Listener(Protocol):
+    def hear_episode(self, line: Line) -> None: ...
+
+    def hear_iteration(self, line: Line) -> None:
+        """Whatever it adds to the tally still joins this iteration's line."""
 
 
 @dataclasses.dataclass
@@ -25,6 +32,20 @@ class Tally:
     score_sums: dict[str, float] = dataclasses.field(default_factory=dict)  # by phase
     episodes: dict[str, int] = dataclasses.field(default_factory=dict)
     recent_scores: list[float] = dataclasses.field(default_factory=list)
+    # From `info` and from callbacks: a sum and a count by name.
+    logged: dict[str, tuple[float, int]] = dataclasses.field(default_factory=dict)
+
+    def add(self, name: str, value: float | None) -> None:
+        total, count = self.logged.get(name, (0.0, 0))
+        self.logged[name] = (total, count) if value is None else (total + value, count + 1)
+
+    def joined_with(self, line: Line) -> Line:
+        if taken := line.keys() & self.logged.keys():
+            raise DopaError(f"The run already has a metric named {min(taken)!r}. Log another name.")
+        return line | {
+            name: total / count if count and math.isfinite(total) else None
+            for name, (total, count) in self.logged.items()
+        }
 
     def average(self, phase: str) -> float | None:
         return self.score_sums[phase] / self.episodes[phase] if phase in self.episodes else None
@@ -42,6 +63,7 @@ class Experiment:
         self.training, self.evaluation = training, evaluation
         self._evaluate = profiler.timed("evaluation", lambda each: each.advance(training.policy))
         self.tally = Tally()
+        self.callback_states: dict[str, dict[str, Any]] = {}
         self._skipped = 0  # multiples of `training_steps` that end no iteration, since it changed
 
     @property
@@ -62,17 +84,16 @@ class Experiment:
         """What a change of `training_steps` has added to the run's length."""
         return self._skipped * self._settings.training_steps
 
-    def advance(self, log: RunLog, on_iteration: Callable[[dict[str, Any]], None]) -> None:
-        """Trains or evaluates a little, or ends a phase."""
+    def advance(self, listener: Listener) -> Line | None:
+        """Trains or evaluates a little, or ends a phase. Returns the line of an ended iteration."""
         training, evaluation = self.training, self.evaluation
         if evaluation and evaluation.is_running:
-            self._count(
-                "eval", [(training.steps, each) for each in self._evaluate(evaluation)], log
-            )
+            ended = [(training.steps, each) for each in self._evaluate(evaluation)]
+            self._count("eval", ended, listener)
             if not evaluation.is_running:
-                on_iteration(self._end_iteration(log))
+                return self._end_iteration(listener)
         elif self.is_training:
-            self._count("train", training.advance(), log)
+            self._count("train", training.advance(), listener)
         else:
             started = time.perf_counter()
             training.check_finite()  # waits for the last update, which is training time too
@@ -82,12 +103,14 @@ class Experiment:
             elif evaluation:
                 evaluation.begin(steps=self._settings.evaluation_steps)
             else:
-                on_iteration(self._end_iteration(log))
+                return self._end_iteration(listener)
+        return None
 
     def get_progress(self) -> Progress:
         return {
             "tally": dataclasses.asdict(self.tally),
             "skipped": self._skipped,
+            "callbacks": self.callback_states,
             "training": self.training.get_progress(),
             "evaluation": self.evaluation and self.evaluation.get_progress(),
         }
@@ -98,6 +121,7 @@ class Experiment:
         if ("actors" in progress["training"]) != bool(self._settings.num_actors):
             raise DopaError("only one of the two has actors")
         self.tally = Tally(**progress["tally"])
+        self.callback_states = progress.get("callbacks", {})
         cut_short = self.training.restore(state, progress["training"], restore_environments)
         if self.evaluation and progress["evaluation"]:
             cut_short += self.evaluation.restore(progress["evaluation"], restore_environments)
@@ -114,16 +138,20 @@ class Experiment:
             end = round(steps / length)
         self._skipped = end - 1 - self.tally.iteration
 
-    def _count(self, phase: str, ended: Ended, log: RunLog) -> None:
+    def _count(self, phase: str, ended: Ended, listener: Listener) -> None:
         tally = self.tally
         for steps, episode in ended:
-            log.add_episode(phase, steps, episode)
             tally.score_sums[phase] = tally.score_sums.get(phase, 0.0) + episode.score
             tally.episodes[phase] = tally.episodes.get(phase, 0) + 1
             if phase == "train":
                 tally.recent_scores = [*tally.recent_scores, episode.score][-_RECENT_EPISODES:]
+            info = {key: x if math.isfinite(x) else None for key, x in episode.info.items()}
+            for key, value in info.items():
+                tally.add(f"{phase}_{key}", value)
+            line = {"phase": phase, "env_steps": steps}
+            listener.hear_episode(line | {"return": episode.score, "length": episode.length} | info)
 
-    def _end_iteration(self, log: RunLog) -> dict[str, Any]:
+    def _end_iteration(self, listener: Listener) -> Line:
         tally, steps = self.tally, self.training.steps
         taken = steps - tally.first_step
         record = {
@@ -134,6 +162,7 @@ class Experiment:
             "train_steps_per_second": taken / tally.train_seconds if taken else None,
             **self.training.take_metrics(),
         }
-        log.add_iteration(record)
+        listener.hear_iteration(tally.joined_with(record))
+        record = tally.joined_with(record)
         self.tally = Tally(tally.iteration + 1, steps, recent_scores=tally.recent_scores)
         return record

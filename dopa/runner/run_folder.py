@@ -10,10 +10,12 @@ from typing import Any
 import filelock
 
 from dopa import files
+from dopa.config import names
 from dopa.config.operative import OperativeConfig, may_change_on_resume
 from dopa.envs.spec_json import spec_from_json
 from dopa.errors import DopaError
 from dopa.machine import installation
+from dopa.runner.callback import Callback
 from dopa.runner.folder_lock import FolderLock
 from dopa.types import EnvSpec
 
@@ -112,5 +114,13 @@ def describe_changes(config: OperativeConfig, earlier: OperativeConfig) -> str:
     return "".join(
         f"\n    {name}: {old} -> {new}"
         for name, (old, new) in config.changes_since(earlier).items()
-        if not may_change_on_resume(name)
+        if not (may_change_on_resume(name) or _is_of_a_callback(name))
     )
+
+
+def _is_of_a_callback(setting: str) -> bool:
+    try:
+        owner = names.find(setting.rpartition("/")[2].rpartition(".")[0]).wrapped
+    except DopaError:
+        return False
+    return isinstance(owner, type) and issubclass(owner, Callback)

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,10 @@ from dopa.errors import DopaError
 from dopa.metrics.console import Console
 from dopa.runner import watchdog
 from dopa.runner.assembly import Assembly
+from dopa.runner.callback import create_callbacks
 from dopa.runner.interrupts import StopRequest
-from dopa.runner.progress import ProgressMeter
+from dopa.runner.loop import RunLoop
+from dopa.runner.result import RunResult
 from dopa.runner.run_folder import RunFolder
 from dopa.runner.saving import Checkpointer
 from dopa.runner.seed_run import SeedRun
@@ -46,6 +47,7 @@ class Runner:
         allow_config_change: Resumes even though settings that affect the results have changed.
         profile: Prints where the time went, and writes a JAX trace in `base_dir`/profile.
         ray_address: The cluster for `Runner.num_actors`. Without one, they run on this machine.
+        quiet: Prints nothing but notes.
         **settings: Any of gin's `Runner.*` settings, which these override.
     """
 
@@ -56,11 +58,14 @@ class Runner:
         allow_config_change: bool = False,
         profile: bool = False,
         ray_address: str | None = None,
+        quiet: bool = False,
         **settings: Any,
     ) -> None:
-        self._base_dir = Path(base_dir).expanduser().absolute()
+        self._base_dir = files.local_folder(base_dir)
         self._allow_config_change, self._profile = allow_config_change, profile
-        self._bindings = Bindings.copy_of_global()
+        self._bindings, self._quiet = Bindings.copy_of_global(), quiet
+        if (callbacks := settings.get("callbacks")) is not None:
+            settings["callbacks"] = ()  # gin would hand back copies
         for name, value in settings.items():
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             self._bindings.override(Key("", "dopa.Runner", name), value)
@@ -68,6 +73,7 @@ class Runner:
         with self._bindings.active():
             self._settings = RunnerSettings()
             self._rules = Checkpointer()
+            self._callbacks = create_callbacks(callbacks or self._settings.callbacks)
         self._ray_address = ray_address
         if ray_address is not None and not self._settings.num_actors:
             raise DopaError(
@@ -75,43 +81,68 @@ class Runner:
                 "Runner.num_actors, or leave the address out."
             )
 
-    def run_experiment(self) -> None:
+    def run_experiment(self) -> RunResult:
         """Trains to the end. Ctrl-C and other signals take effect once a checkpoint is written."""
+        for _ in self._run(pauses=False):
+            pass
+        folders = {run.seed: run.folder.path for run in self._runs}
+        is_finished = all(run.was_finished or run.experiment.is_finished for run in self._runs)
+        return RunResult(folders, is_finished)
+
+    def iterations(self) -> Iterator[dict[str, Any]]:
+        """Trains, and yields each new line of metrics.jsonl. Leaving the loop saves a checkpoint.
+
+        With several seeds, each line has its `seed`.
+        """
+        return self._run(pauses=True)
+
+    def _run(self, pauses: bool) -> Iterator[dict[str, Any]]:
         tune_process()
-        settings, self._stop = self._settings, StopRequest()
-        self._runs: list[SeedRun] = []
-        self._beats = 0  # of progress that adds no training steps
-        with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(self._stop.on_lost_output())
-            self._console = cleanup.enter_context(contextlib.closing(Console()))
-            cleanup.enter_context(watchdog.watching(self._progress, self._console.notice))
-            if os.name == "nt":
-                self._console.notice(
-                    "dopa supports Windows only through WSL2. Here, a file that another program "
-                    "has open cannot be replaced, and that stops a checkpoint."
-                )
-            self._devices = devices.choose(
-                settings.device, settings.num_devices, self._console.notice
-            )
-            self._console.say(f"Device: {devices.describe(self._devices)}")
-            if self._devices[0].platform == "gpu" and not settings.deterministic:
-                self._console.say("To repeat a run bit for bit, bind Runner.deterministic = True.")
-            cleanup.enter_context(jax.default_device(self._devices[0]))
-            cleanup.enter_context(self._bindings.active())
-            compiler = Compiler(self._devices, settings.compute_dtype, settings.deterministic)
-            cleanup.enter_context(naming_the_setting(self._bindings))
-            earlier = RunFolder(self._folder_of(settings.seed)).earlier_spec()
-            assembly = Assembly(
-                settings, self._bindings, compiler, cleanup, self._ray_address, earlier
-            )
-            if settings.num_workers == "auto":
-                self._console.say(f"Workers: {assembly.num_workers}")
-            config = OperativeConfig.of(self._bindings)
-            for notice in *self._bindings.notices, *sorted(assembly.notices):
-                self._console.notice(notice)
-            self._report_config(config)
+        self._stop = stop = StopRequest()
+        self._loop: RunLoop | None = None
+        with stop.on_lost_output():
+            self._console = Console(self._quiet)
+            with watchdog.watching(tuple, self._console.notice):
+                self._choose_devices()
+        with contextlib.ExitStack() as closing, contextlib.ExitStack() as cleanup:
             try:
-                self._start_or_resume(assembly, config, cleanup)
+                with self._in_charge():
+                    self._loop = loop = self._start_or_resume(cleanup)
+                is_over = loop is None
+                while loop and not is_over:
+                    with self._in_charge(), stop.on_signals():
+                        lines = loop.advance(until_iteration=pauses)
+                        if is_over := loop.is_over:
+                            loop.end()
+                    if stop.signal:
+                        self._end(is_over)
+                    try:
+                        yield from lines
+                    except GeneratorExit:
+                        return self._end(is_over)
+            finally:
+                closing.enter_context(self._in_charge())
+
+    def _end(self, is_over: bool) -> None:
+        if self._loop and not is_over:
+            with self._in_charge(), self._stop.on_signals():
+                self._loop.end()
+        if self._stop.signal:
+            self._stop.honour()
+
+    @contextlib.contextmanager
+    def _in_charge(self) -> Iterator[None]:
+        """All that the run changes in its process. The body of a user's loop runs outside it."""
+        with (
+            self._stop.on_lost_output(),
+            contextlib.closing(self._console),
+            watchdog.watching(lambda: self._loop and self._loop.progress(), self._console.notice),
+            jax.default_device(self._devices[0]),
+            self._bindings.active(),
+            naming_the_setting(self._bindings),
+        ):
+            try:
+                yield
             except OSError as error:
                 if not files.is_out_of_space(error):
                     raise
@@ -120,25 +151,53 @@ class Runner:
                     "checkpoints are whole: free some space, and run the same command again."
                 ) from None
 
+    def _choose_devices(self) -> None:
+        settings, console = self._settings, self._console
+        if os.name == "nt":
+            console.notice(
+                "dopa supports Windows only through WSL2. Here, a file that another program "
+                "has open cannot be replaced, and that stops a checkpoint."
+            )
+        self._devices = devices.choose(settings.device, settings.num_devices, console.notice)
+        console.say(f"Device: {devices.describe(self._devices)}")
+        if self._devices[0].platform == "gpu" and not settings.deterministic:
+            console.say("To repeat a run bit for bit, bind Runner.deterministic = True.")
+
     def _folder_of(self, seed: int) -> Path:
         return self._base_dir / f"seed_{seed}" if self._settings.num_seeds > 1 else self._base_dir
 
-    def _progress(self) -> tuple[int, ...]:
-        return self._beats, *(run.experiment.training.steps for run in self._runs)
+    def _assemble(self, cleanup: contextlib.ExitStack) -> tuple[Assembly, OperativeConfig]:
+        settings = self._settings
+        compiler = Compiler(self._devices, settings.compute_dtype, settings.deterministic)
+        earlier = RunFolder(self._folder_of(settings.seed)).earlier_spec()
+        assembly = Assembly(settings, self._bindings, compiler, cleanup, self._ray_address, earlier)
+        if settings.num_workers == "auto":
+            self._console.say(f"Workers: {assembly.num_workers}")
+        config = OperativeConfig.of(self._bindings)
+        for notice in *self._bindings.notices, *sorted(assembly.notices):
+            self._console.notice(notice)
+        self._report_config(config)
+        return assembly, config
 
-    def _start_or_resume(
-        self, assembly: Assembly, config: OperativeConfig, cleanup: contextlib.ExitStack
-    ) -> None:
-        settings, console, runs = self._settings, self._console, []
-        for seed in settings.seeds:
-            runs.append(run := SeedRun(self._folder_of(seed), seed, settings, self._rules, console))
+    def _start_or_resume(self, cleanup: contextlib.ExitStack) -> RunLoop | None:
+        """None if there is nothing left to do."""
+        settings, console, (assembly, config) = (
+            self._settings,
+            self._console,
+            self._assemble(cleanup),
+        )
+        self._runs = runs = [
+            SeedRun(self._folder_of(seed), seed, settings, self._rules, console, self._callbacks)
+            for seed in settings.seeds
+        ]
+        for run in runs:
             cleanup.enter_context(run.folder.locked())
             run.find_checkpoint(config, self._allow_config_change)
         for run in runs:
             if run.was_finished:
                 run.leave_finished()
         if not (unfinished := [run for run in runs if not run.was_finished]):
-            return
+            return None
         profiler = Profiler(self._base_dir / "profile" if self._profile else None)
         cleanup.callback(profiler.end_trace)
         is_resuming = all(run.checkpoint for run in runs)
@@ -149,66 +208,9 @@ class Runner:
         for run in unfinished:
             self._describe_run(run, assembly, config)
             run.begin_logs(cleanup)
-        self._runs = unfinished
-        self._run(unfinished, profiler)
-
-    def _run(self, runs: list[SeedRun], profiler: Profiler) -> None:
-        console, save = self._console, profiler.timed("saving", SeedRun.save)
-        with (stop := self._stop).on_signals():
-            left = self._advance(runs, stop, profiler, save)
-            for run in left:
-                save(run)
-        if profiler.folder:
-            console.say(profiler.report())
-        if left:
-            console.say(
-                f"Stopped at step {left[0].experiment.training.steps:,}, with a checkpoint "
-                f"written. {self._how_to_resume(left[0])}"
-            )
-        elif self._settings.num_seeds > 1:
-            console.say(f"Finished. To compare the seeds: python -m dopa.report {self._base_dir}")
-        else:
-            runs[0].log.show_curve()
-            console.say(f"Finished. The curve is {runs[0].folder.path / 'curve.png'}")
-        if stop.signal:
-            stop.honour()
-
-    def _how_to_resume(self, run: SeedRun) -> str:
-        if run.folder.path == self._folder_of(run.seed):
-            return "Run the same command again to resume."
-        path = run.folder.path.parent if self._settings.num_seeds > 1 else run.folder.path
-        return f"To resume, run the same command with --base_dir={path}"
-
-    def _advance(
-        self, runs: list[SeedRun], stop: StopRequest, profiler: Profiler, save: Callable[..., None]
-    ) -> list[SeedRun]:
-        """Goes on to the end or a stop. Returns the runs that are not finished."""
-        meter = ProgressMeter(runs[0].experiment, self._settings, self._console)
-        profiler.begin()
-        with contextlib.closing(self._console):
-            while True:
-                # Seeds train together, so one that has other work holds the rest back.
-                if not (others := [run for run in runs if not run.experiment.is_training]):
-                    _train(runs)
-                for run in others:
-                    self._beats += 1
-                    run.advance()
-                    if run.experiment.is_finished:
-                        save(run)
-                        runs = [other for other in runs if other is not run]
-                if not runs or stop.signal:
-                    return runs
-                if profiler.folder:
-                    profiler.watch(runs[0].experiment.training.count_updates)
-                now = time.monotonic()
-                if now >= meter.due_at:
-                    for run in runs:
-                        run.experiment.training.check_finite()
-                        run.log.flush()
-                    meter.refresh()
-                for run in runs:
-                    if now >= run.saver.due_at:
-                        save(run)
+        for run in unfinished:
+            run.start_callbacks()
+        return RunLoop(unfinished, self._base_dir, settings, console, profiler, self._stop)
 
     def _report_config(self, config: OperativeConfig) -> None:
         if unused := unused_bindings(self._bindings):
@@ -239,13 +241,3 @@ class Runner:
         }
         gin_text = OperativeConfig.of(self._bindings, names.short_name).to_gin()
         run.folder.describe_run(facts, config, gin_text)
-
-
-def _train(runs: list[SeedRun]) -> None:
-    """The seeds share their work, so each counts the time of all."""
-    started = time.perf_counter()
-    for run in runs:
-        run.advance()
-    seconds = time.perf_counter() - started
-    for run in runs:
-        run.experiment.tally.train_seconds += seconds

@@ -69,7 +69,7 @@ class Saver:
             "config": dataclasses.asdict(self._config),
         }
         with self._store.writing(experiment.training.state, progress, summary):
-            self._write_policy(Path("policy"))
+            self.write_policy(Path("policy"))
         self._store.tidy(self._rules.keep_last)
         self.due_at = time.monotonic() + self._rules.interval_seconds
 
@@ -99,15 +99,17 @@ class Saver:
         """After each iteration, so that what is kept does not depend on the clock."""
         period, iteration = self._rules.keep_policy_every, record["iteration"]
         if period and (iteration + 1) % period == 0:
-            self._write_policy(Path("policies", f"iteration_{iteration}"))
+            self.write_policy(Path("policies", f"iteration_{iteration}"))
         score = record[
             "eval_average_return" if self._experiment.evaluation else "train_average_return"
         ]
         is_best = score is not None and (self._best_score is None or score > self._best_score)
         if self._rules.keep_best_policy and is_best:
-            self._write_policy(Path("policies", "best"))
+            self.write_policy(Path("policies", "best"))
             self._best_score = score
 
-    def _write_policy(self, name: Path) -> None:
-        if (policy := self._experiment.training.policy) is not None:  # a Player has none
-            write_policy(self._store.folder.parent / name, policy, self._spec, self._config)
+    def write_policy(self, path: Path) -> bool:
+        """A relative path is in the run's folder. False for a plain agent, which has none."""
+        if (policy := self._experiment.training.policy) is not None:
+            write_policy(self._store.folder.parent / path, policy, self._spec, self._config)
+        return policy is not None

@@ -7,9 +7,9 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from dopa import files
+from dopa.checkpoint import plain_data
 from dopa.checkpoint.store import Checkpoint, CheckpointStore
 from dopa.config.operative import OperativeConfig
 from dopa.downloads import cache_folder
@@ -17,7 +17,8 @@ from dopa.envs.seeds import seed_global_generators
 from dopa.errors import DopaError
 from dopa.metrics.console import Console
 from dopa.metrics.run_log import RunLog
-from dopa.runner.experiment import Experiment
+from dopa.runner.callback import Callback, Run
+from dopa.runner.experiment import Experiment, Line
 from dopa.runner.run_folder import RunFolder, describe_changes
 from dopa.runner.saving import Checkpointer, Saver
 from dopa.trainers.settings import RunnerSettings
@@ -29,21 +30,35 @@ _FOLDER_TROUBLES |= {errno.ENOTDIR, errno.EEXIST, errno.EIO, errno.ESTALE, errno
 
 class SeedRun:
     def __init__(
-        self, path: Path, seed: int, settings: RunnerSettings, rules: Checkpointer, console: Console
+        self,
+        path: Path,
+        seed: int,
+        settings: RunnerSettings,
+        rules: Checkpointer,
+        console: Console,
+        callbacks: dict[str, Callback],
     ) -> None:
         self.folder, self.seed, self._first_path = RunFolder(path), seed, path
         self._store = CheckpointStore(path / "checkpoints")
-        self._settings, self._rules, self._console = settings, rules, console
+        self.settings, self._rules, self.console = settings, rules, console
         self.checkpoint: Checkpoint | None = None
+        self.label = f"Seed {seed} | " if settings.num_seeds > 1 else ""
+        self._callbacks = [(callback, Run(self, name)) for name, callback in callbacks.items()]
+        self.wants_to_stop = False
+        self._unseen_info = set(settings.info_keys)
+
+    @property
+    def has_moved(self) -> bool:
+        return self.folder.path != self._first_path
 
     @property
     def was_finished(self) -> bool:
         done = self.checkpoint.summary["iterations"] if self.checkpoint else 0
-        return done >= self._settings.num_iterations
+        return done >= self.settings.num_iterations
 
     def find_checkpoint(self, config: OperativeConfig, allow_config_change: bool) -> None:
         """Refuses where work would be lost or mixed."""
-        self.checkpoint = self._store.find_latest(self._console.notice)
+        self.checkpoint = self._store.find_latest(self.console.notice)
         self._store.folder = self.folder.handle / "checkpoints"
         if self.checkpoint:
             earlier: OperativeConfig | None = OperativeConfig(**self.checkpoint.summary["config"])
@@ -57,16 +72,14 @@ class SeedRun:
                 f"own with --gin_files={self.folder.path / 'config.gin'}"
             )
         if changes:
-            self._console.notice(f"Going on with changed settings:{changes}")
+            self.console.notice(f"Going on with changed settings:{changes}")
         if earlier and not self.checkpoint:
-            self._console.notice(
-                "The last attempt ended before its first checkpoint; repeating it."
-            )
+            self.console.notice("The last attempt ended before its first checkpoint; repeating it.")
 
     def leave_finished(self) -> None:
         assert self.checkpoint
         self._store.tidy(self._rules.keep_last)
-        self._console.say(
+        self.console.say(
             f"The run in {self.folder.path} has already finished, with "
             f"{self.checkpoint.summary['iterations']} iterations. To extend it, raise "
             "Runner.num_iterations."
@@ -78,7 +91,7 @@ class SeedRun:
         """Restores the checkpoint, if there is one."""
         self.experiment, self._title = experiment, title
         self.saver = Saver(experiment, self._store, self._rules, spec, config)
-        self._console.say(f"{title}, seed {self.seed}, in {self.folder.path}")
+        self.console.say(f"{title}, seed {self.seed}, in {self.folder.path}")
         if self.checkpoint:
             self._resume(self.checkpoint)
 
@@ -86,21 +99,46 @@ class SeedRun:
         if not self.checkpoint:
             self._store.begin()
         summary = self.checkpoint.summary if self.checkpoint else {}
-        label = f"Seed {self.seed} | " if self._settings.num_seeds > 1 else ""
-        self.log = RunLog(self.folder.handle, self._title, self._console, summary, label)
+        self.log = RunLog(self.folder.handle, self._title, self.console, summary, self.label)
         cleanup.callback(self.log.close)
 
-    def advance(self) -> None:
-        self.experiment.advance(self.log, self._end_iteration)
+    def start_callbacks(self) -> None:
+        self.tell("on_start")
+        plain_data.pack(self.experiment.callback_states)  # what cannot be saved is refused now
+
+    def advance(self) -> Line | None:
+        """Returns the line of an iteration that has ended."""
+        if not (line := self.experiment.advance(self)):
+            return None
+        self.log.add_iteration(line)
+        self._write(self.log.publish)
+        self._write(lambda: self.saver.keep_policies(line))
+        return line | ({"seed": self.seed} if self.label else {})
+
+    def hear_episode(self, line: Line) -> None:
+        self.log.add_episode(line)
+        if self._unseen_info:
+            self._unseen_info.difference_update(line)
+        self.tell("on_episode", line)
+
+    def hear_iteration(self, line: Line) -> None:
+        if self._unseen_info and self.experiment.tally.episodes:
+            self.console.notice(
+                f"{self.label}No episode has ended with {', '.join(sorted(self._unseen_info))} in "
+                "its info so far. Check Runner.info_keys."
+            )
+            self._unseen_info.clear()
+        self.tell("on_iteration", line)
+
+    def tell(self, event: str, *lines: Line) -> None:
+        for callback, run in self._callbacks:
+            getattr(callback, event)(run, *map(dict, lines))
 
     def save(self) -> None:
         if self.experiment.is_finished:
             self._write(self.log.draw)
         self._write(lambda: self.saver.save(self.log))
-
-    def _end_iteration(self, record: dict[str, Any]) -> None:
-        self._write(self.log.publish)
-        self._write(lambda: self.saver.keep_policies(record))
+        self.tell("on_checkpoint")
 
     def _write(self, work: Callable[[], None]) -> None:
         """Does it in the run's folder, wherever that now is, or else in a new one."""
@@ -119,7 +157,7 @@ class SeedRun:
                     reason = error.strerror or str(error)
                 continue
             if place:
-                self._console.notice(
+                self.console.notice(
                     f"The run can no longer write in {lost} ({reason}), so it goes on in {place}. "
                     "To resume it, pass that as --base_dir, or move it back."
                 )
@@ -128,14 +166,14 @@ class SeedRun:
 
     def _furnish(self) -> None:
         if self.folder.follow():
-            self._console.notice(f"The run's folder is now {self.folder.path}. It goes on there.")
+            self.console.notice(f"The run's folder is now {self.folder.path}. It goes on there.")
         self._store.folder = self.folder.handle / "checkpoints"
         self.log.keep_in(self.folder.handle)
 
     def _other_places(self) -> Iterator[Path]:
         """Beside the folder, in the home folder's cache, or among temporary files."""
         base, name = self._first_path, ""
-        if self._settings.num_seeds > 1:
+        if self.settings.num_seeds > 1:
             base, name = base.parent, base.name
         for parent in base.parent, cache_folder() / "rescued", Path(tempfile.gettempdir()):
             if not (place := parent / f"{base.name}.rescued-{os.getpid()}" / name).exists():
@@ -143,13 +181,13 @@ class SeedRun:
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         steps = checkpoint.summary["env_steps"]
-        self._console.say(f"Resuming from checkpoint {checkpoint.number}, at step {steps:,}.")
+        self.console.say(f"Resuming from checkpoint {checkpoint.number}, at step {steps:,}.")
         seed_global_generators(self.seed, steps)
         if cut_short := self.saver.restore(checkpoint):
             reason = "Runner.restore_environments is off"
-            if self._settings.restore_environments:
+            if self.settings.restore_environments:
                 reason = "the environment could not be rebuilt from its seed and actions"
-            self._console.notice(
+            self.console.notice(
                 f"{cut_short} episode(s) in progress were truncated, because {reason}. All else "
                 "is restored, but the run will differ from an unbroken one."
             )

@@ -80,7 +80,7 @@ class FusedLoop:
             endings = jax.tree.map(lambda x: x[:, None], endings)
         results = []
         for index, steps in enumerate(np.array(self.carry.position.steps, ndmin=1).tolist()):
-            own = Endings(*(x[:taken, index].reshape(-1, x.shape[-1]) for x in endings))
+            own = jax.tree.map(lambda x, at=index: x[:taken, at].reshape(-1, x.shape[-1]), endings)
             results.append((steps, read_endings(own, steps)))
         fitting = math.ceil(_CALL_SECONDS * taken / (time.perf_counter() - started))
         self._rollouts_in_a_call = min(fitting, self._most_rollouts)

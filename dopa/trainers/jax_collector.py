@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.checkpoint import trees
-from dopa.envs.episode_runner import Episode
 from dopa.runtime.compiler import Threads
 from dopa.runtime.keys import Stream, key_for, traced_key_index
 from dopa.trainers.acting import Acting
@@ -101,5 +100,5 @@ def read_endings(endings: Endings, last_step: int) -> Ended:
     """`endings` is [T, B], on the host."""
     taken = endings.is_step.sum(1).cumsum()
     places = endings.length.nonzero()
-    episodes = map(Episode, endings.score[places].tolist(), endings.length[places].tolist())
+    episodes = endings.episodes(places)
     return list(zip((last_step - taken[-1] + taken[places[0]]).tolist(), episodes, strict=True))

@@ -11,6 +11,8 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from dopa.envs.actions import action_placer, check_can_mask, find_action_mask
 from dopa.envs.batch import EnvRules
+from dopa.envs.episode_runner import Episode
+from dopa.envs.info import read_info
 from dopa.envs.interface import is_functional, name_of, wrappers_of
 from dopa.errors import DopaError
 from dopa.types import Array, EnvSpec, Step, Tree, array_dtype, map_space
@@ -40,6 +42,15 @@ class Endings(NamedTuple):
     is_step: Array  # whether a step led to it
     score: Array
     length: Array  # 0 unless it is an episode's last
+    info: dict[str, Array]  # what is logged, if it is
+
+    def episodes(self, places: Any) -> list[Episode]:
+        """Those at these indices. The arrays are on the host."""
+        columns = (x[places].tolist() for x in (self.score, self.length, *self.info.values()))
+        return [
+            Episode(score, length).with_info(dict(zip(self.info, values, strict=True)))
+            for score, length, *values in zip(*columns, strict=True)
+        ]
 
 
 class JaxEnvironments:
@@ -50,6 +61,7 @@ class JaxEnvironments:
     def __init__(self, env: Any, num_envs: int, rules: EnvRules) -> None:
         limits = [vars(each).get("_max_episode_steps") for each in wrappers_of(env)]
         self._limit = min(filter(None, [*limits, rules.max_steps_per_episode, _NO_LIMIT]))
+        self._info_keys = rules.info_keys
         self._env = getattr(getattr(env, "unwrapped", env), "func_env", env)
         shell = as_gym_environment(env)
         self.name, self.close = name_of(shell), shell.close
@@ -82,33 +94,36 @@ class JaxEnvironments:
         Args:
             moving: False for environments that wait at their episode's end.
         """
-        moved = jax.vmap(self._advance)(states, actions, self._keys(key))
+        moved, info = jax.vmap(self._advance)(states, actions, self._keys(key))
         if moving is not None:
             moved = jax.vmap(_either)(moving, moved, states)
         is_step = ~states.row.is_last
-        return moved, Endings(is_step, moved.score, moved.length * (is_step & moved.row.is_last))
+        length = moved.length * (is_step & moved.row.is_last)
+        return moved, Endings(is_step, moved.score, length, info)
 
     def _keys(self, key: Array) -> Array:
         return jax.random.key_data(jax.random.split(key, self.spec.num_envs))
 
-    def _advance(self, before: EnvStates, action: Array, key: Array) -> EnvStates:
-        moved = _either(before.row.is_last, self._start(key), self._step(before, action, key))
-        return moved._replace(is_sound=moved.is_sound & before.is_sound)
+    def _advance(self, before: EnvStates, action: Array, key: Array) -> tuple[EnvStates, Tree]:
+        started, (stepped, info) = self._start(key), self._step(before, action, key)
+        moved = _either(before.row.is_last, started, stepped)
+        return moved._replace(is_sound=moved.is_sound & before.is_sound), info
 
     def _start(self, key: Array) -> EnvStates:
         state = self._env.initial(key)
         zero, no = jnp.float32(0), jnp.bool(False)
         return self._arrive(state, key, self._env.state_info(state), zero, no, zero, jnp.int32(0))
 
-    def _step(self, before: EnvStates, action: Array, key: Array) -> EnvStates:
+    def _step(self, before: EnvStates, action: Array, key: Array) -> tuple[EnvStates, Tree]:
         env, action = self._env, self._place(action).astype(self._action_dtype)
         state = env.transition(before.state, action, key)
         reward = jnp.float32(env.reward(before.state, action, state, key)).reshape(())
         terminated = jnp.bool(env.terminal(state, key)).reshape(())
         info = env.transition_info(before.state, action, state)
-        return self._arrive(
+        after = self._arrive(
             state, key, info, reward, terminated, before.score + reward, before.length + 1
         )
+        return after, jax.tree.map(jnp.float32, read_info(info, self._info_keys))
 
     def _arrive(
         self,

@@ -78,11 +78,14 @@ class JaxEvaluator:
     def advance(self, policy: Policy | None) -> list[Episode]:
         self._state, endings = self._program.play(policy, self._seed, self._state)
         self._state.lanes.check_sound("eval")
-        episodes, playing = [], self._quota.playing
-        for is_step, score, length in zip(*(x.tolist() for x in endings), strict=True):
+        episodes: list[Episode] = []
+        playing = self._quota.playing
+        endings = jax.tree.map(np.array, endings)
+        rows = zip(endings.is_step.tolist(), endings.length.tolist(), strict=True)
+        for time, (is_step, length) in enumerate(rows):
             self._steps += sum(is_step[index] for index in playing)
             ended = [index for index in playing if length[index]]
-            episodes += [Episode(score[index], length[index]) for index in ended]
+            episodes += endings.episodes((time, ended)) if ended else []
             self._quota.count(ended, self._steps)
         return episodes
 

@@ -14,6 +14,7 @@ from dopa.trainers.features import Feature, check_features
 
 _MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
 _MOST_SEEDS = 4096
+_LOGS_OWN = {"phase", "env_steps", "return", "length", "average_return", "steps_per_second"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,9 @@ class RunnerSettings:
             shapes fit. The rest start fresh.
         restore_environments: On resuming, repeats the actions of the episodes in progress. Turn it
             off where actions have real effects.
+        callbacks: Each is a `dopa.Callback`, which hears of episodes, iterations and checkpoints.
+        info_keys: Numbers to log from the `info` of each episode's last step. 'is_success' and
+            'success' are always logged.
     """
 
     create_agent_fn: Callable[..., Any] | None = None
@@ -82,6 +86,8 @@ class RunnerSettings:
     initial_policy: str | None = None
     initial_layers: str | None = None
     restore_environments: bool = True
+    callbacks: Any = ()
+    info_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.total_steps > _MOST_STEPS:
@@ -90,6 +96,11 @@ class RunnerSettings:
                 f"a run can count up to {_MOST_STEPS:,}. Lower one of them."
             )
         check_features(self.features)
+        if taken := set(self.info_keys) & _LOGS_OWN:
+            raise DopaError(
+                f"The logs already use the name {min(taken)!r}, which is in Runner.info_keys. Give "
+                "it another in a wrapper of the environment."
+            )
         if self.initial_layers is not None and self.initial_policy is None:
             raise DopaError("Runner.initial_layers needs Runner.initial_policy. Bind that too.")
         if self.num_workers != "auto" and self.num_workers > self.num_envs:
@@ -136,6 +147,7 @@ class RunnerSettings:
             self.reset_ahead,
             seeds_globals=True,
             first_index=first_index,
+            info_keys=self.info_keys,
         )
 
     @property

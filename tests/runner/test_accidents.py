@@ -48,10 +48,11 @@ def train_through(accident, folder, *bindings):
     advance, happened = SeedRun.advance, []
 
     def advance_and_meddle(run):
-        advance(run)
+        line = advance(run)
         if run.experiment.training.steps >= 80 and not happened:
             run.save()
             happened.append(accident())
+        return line
 
     with mock.patch.object(SeedRun, "advance", advance_and_meddle):
         train(folder, *bindings)

@@ -223,3 +223,22 @@ class Lock(gymnasium.Env):
 
     def observe(self):
         return np.eye(len(self.CODE) + 1, dtype=np.float32)[self.place]
+
+
+@gin.configurable
+class Reporting(Counter):
+    """Its episodes have 2 to 5 steps, and succeed if that number is even."""
+
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        self.length = self.np_random.integers(2, 6)
+        return first
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"time": self.time, "is_success": self.time % 2 == 0, "success": "maybe"}
+
+
+@gin.configurable
+def reporting_vector():
+    return gymnasium.vector.SyncVectorEnv([Reporting] * 2, autoreset_mode="SameStep")

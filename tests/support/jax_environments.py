@@ -41,3 +41,32 @@ class JaxKnownValues(FuncEnv):
 
     def _of_path(self, state, column):
         return jnp.array([path[column] for path in KnownValues.PATHS])[state["path"]]
+
+
+@gin.configurable
+class JaxReporting(FuncEnv):
+    """`Reporting`."""
+
+    observation_space = spaces.Box(0, 5, (1,))
+    action_space = spaces.Discrete(2)
+
+    def initial(self, rng):
+        return {"time": 0, "length": jax.random.randint(rng, (), 2, 6)}
+
+    def transition(self, state, action, rng):
+        return state | {"time": state["time"] + 1}
+
+    def observation(self, state, rng):
+        return jnp.float32([state["time"]])
+
+    def reward(self, state, action, next_state, rng):
+        return 1.0
+
+    def terminal(self, state, rng):
+        return state["time"] >= state["length"]
+
+    def state_info(self, state):
+        return {}
+
+    def transition_info(self, state, action, next_state):
+        return {"time": next_state["time"], "is_success": next_state["time"] % 2 == 0}

@@ -76,10 +76,11 @@ def train_until(condition, folder, *bindings, **runner_arguments):
     advance, pressed = Experiment.advance, []
 
     def advance_and_watch(experiment, *arguments):
-        advance(experiment, *arguments)
+        line = advance(experiment, *arguments)
         if not pressed and condition(experiment):
             pressed.append(True)
             signal.raise_signal(signal.SIGINT)
+        return line
 
     Experiment.advance = advance_and_watch
     try:
@@ -96,10 +97,11 @@ def train_and_copy(condition, folder, copy, *bindings):
     advance = SeedRun.advance
 
     def advance_and_watch(run):
-        advance(run)
+        line = advance(run)
         if not copy.exists() and condition(run.experiment):
             run.save()
             shutil.copytree(folder, copy)
+        return line
 
     with mock.patch.object(SeedRun, "advance", advance_and_watch):
         train(folder, *bindings)

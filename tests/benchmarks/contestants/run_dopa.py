@@ -40,11 +40,12 @@ def configure_and_hook(*arguments):
 
     def first_advance(experiment, *arguments):
         Experiment.advance = advance
-        advance(experiment, *arguments)
+        line = advance(experiment, *arguments)
         say(has_stepped=True)
+        return line
 
-    def end_iteration_and_wait(experiment, log):
-        record = end_iteration(experiment, log)
+    def end_iteration_and_wait(experiment, listener):
+        record = end_iteration(experiment, listener)
         held_up[0] += turns.reached(record["env_steps"])
         return record
 

@@ -1,4 +1,4 @@
-"""Compares runs with each other and with the published baselines, in one HTML page and PNGs."""
+"""Compares runs with each other and with the published baselines, in a page, figures and tables."""
 
 from pathlib import Path
 
@@ -20,13 +20,36 @@ def main() -> None:
     parser.add_argument(
         "--data_dir", metavar="DIR", help="holds the published curves, in place of a download"
     )
+    parser.add_argument(
+        "--metric",
+        action="append",
+        metavar="NAME",
+        help="a name in metrics.jsonl to show in place of the returns; repeat the flag for several",
+    )
+    parser.add_argument(
+        "--format",
+        action="append",
+        choices=["pdf", "svg", "png"],
+        default=[],
+        help="also writes the figures in this format; they are always written as PNG",
+    )
+    parser.add_argument(
+        "--label",
+        action="append",
+        nargs=2,
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="shows an agent under another name",
+    )
     flags = parser.parse_args()
     from dopa.analysis.comparison import Comparison  # too slow to import for --help
     from dopa.analysis.page import Page
+    from dopa.analysis.table import RETURNS
 
     sources = [name for name in flags.baselines or ["legacy"] if name != "none"]
-    comparison = Comparison(dopa.read_experiment(*flags.folders), sources, flags.data_dir)
-    path = Page(comparison).write(Path(flags.output_dir).expanduser().absolute())
+    runs = dopa.read_experiment(*flags.folders, metrics=flags.metric or RETURNS)
+    comparison = Comparison(runs, sources, flags.data_dir, flags.label)
+    path = Page(comparison, flags.format).write(Path(flags.output_dir).expanduser().absolute())
     for warning in comparison.warnings:
         print(f"Warning: {warning}")
     print(f"The report is {path}")

@@ -2,19 +2,18 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dopa.analysis import baselines, own_curves
-from dopa.analysis.table import UNKNOWN_PROTOCOL
+from dopa.analysis.final_scores import RUN_KEYS, FinalScores, nearest_to
+from dopa.analysis.table import RETURNS, UNKNOWN_PROTOCOL, environment_of
 from dopa.compat.published_curves import MUJOCO_TASKS
 from dopa.downloads import DownloadError
-from dopa.errors import DopaError
-
-_STEP_TOLERANCE = 0.1  # how far from the common step an iteration may end, as a share of it
+from dopa.errors import DopaError, did_you_mean
 
 
 @dataclasses.dataclass
@@ -29,7 +28,13 @@ class Standings:
 class Comparison:
     """`table` gains `is_published`, and an `agent` there names one curve of each game."""
 
-    def __init__(self, runs: pd.DataFrame, sources: list[str], data_dir: str | None) -> None:
+    def __init__(
+        self,
+        runs: pd.DataFrame,
+        sources: list[str],
+        data_dir: str | None,
+        labels: Sequence[tuple[str, str]] = (),
+    ) -> None:
         self.warnings: list[str] = []
         for path in runs.path[runs.env_steps.isna()].unique():
             self.warnings.append(f"{path} is left out: it does not record its steps.")
@@ -37,17 +42,23 @@ class Comparison:
         if runs.empty:
             raise DopaError(" ".join([*self.warnings, "No run has finished an iteration yet."]))
         runs = self._without_repeats(runs)
+        sources = sources if runs.metric.isin(RETURNS).any() else []  # they have nothing else
         if runs.groupby("agent").source.nunique().max() > 1:
             runs = runs.assign(agent=runs.agent + " [" + runs.source + "]")
         published = self._baselines(runs.game.unique(), sources, data_dir) if sources else []
-        self.table = pd.concat([runs, *published], ignore_index=True)
+        table = pd.concat([runs, *published], ignore_index=True)
+        self.table = _relabelled(table, dict(labels))
         self._warn_of_protocols()
+
+    def final_scores(self, metric: str) -> FinalScores:
+        table = self.table
+        return FinalScores(table[(table.metric == metric) & ~table.is_published], self._warn)
 
     def standings(self, metric: str) -> Standings | None:
         """Over the games that all agents played, at the last step that all runs reached."""
         reference = baselines.reference_scores()
         table = self.table[self.table.metric == metric]
-        table = table[table.game.str.lower().isin(reference)]
+        table = table[table.game.map(environment_of).str.lower().isin(reference)]
         own = table[~table.is_published]
         players = own.groupby("game").agent.nunique()
         games = sorted(players.index[players == own.agent.nunique()])
@@ -59,18 +70,15 @@ class Comparison:
         if not games:
             return None
         table = table[table.game.isin(games)]
-        run_keys = ["agent", "game", "path", "run"]
-        step = table[~table.is_published].groupby(run_keys).env_steps.max().min()
-        table = table.assign(distance=(table.env_steps - step).abs()).sort_values("distance")
-        nearest = table.drop_duplicates(run_keys).sort_index()
-        nearest = nearest[nearest.distance <= _STEP_TOLERANCE * step]
+        step = table[~table.is_published].groupby(RUN_KEYS).env_steps.max().min()
+        nearest = nearest_to(table, step)
         scores = {}
         for agent in self.table.agent[table.index.sort_values()].unique():
             by_game = [
                 nearest.value[(nearest.agent == agent) & (nearest.game == game)] for game in games
             ]
             if all(len(values) for values in by_game):
-                ranges = [reference[game.lower()] for game in games]
+                ranges = [reference[environment_of(game).lower()] for game in games]
                 scores[agent] = [
                     (values.to_numpy() - random) / (human - random)
                     for values, (random, human) in zip(by_game, ranges, strict=True)
@@ -98,11 +106,11 @@ class Comparison:
     def _baselines(self, games: Any, sources: list[str], data_dir: str | None) -> list[Any]:
         tables: list[pd.DataFrame] = []
         for game in games:
-            if not (wanted := _sources_of(game, sources)):
+            if not (wanted := _sources_of(name := environment_of(game), sources)):
                 continue
             try:
                 with warnings.catch_warnings(record=True, action="always") as caught:
-                    table = baselines.load_baselines(game, data_dir, sources=wanted)
+                    table = baselines.load_baselines(name, data_dir, sources=wanted)
             except DopaError as error:
                 self._warn(f"There are no baselines for {game}. {error.message}")
                 if isinstance(error, DownloadError):  # the other games would only wait in vain
@@ -127,6 +135,16 @@ class Comparison:
             self._warn(
                 f"Protocols differ on {', '.join(games)}, so scores may not compare: {text}."
             )
+
+
+def _relabelled(table: pd.DataFrame, labels: dict[str, str]) -> pd.DataFrame:
+    names = list(table.agent.unique())
+    for old in labels.keys() - set(names):
+        hint = did_you_mean(old, names) or f" There are: {'; '.join(names)}."
+        raise DopaError(f"--label names the agent {old!r}, which no run has.{hint}")
+    if len({labels.get(name, name) for name in names}) < len(names):
+        raise DopaError("--label gives two agents one name, which would pool them. Change one.")
+    return table.assign(agent=table.agent.map(lambda name: labels.get(name, name)))
 
 
 def _sources_of(game: str, sources: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Reading dopa's own runs, and labelling them so that different settings are never pooled."""
 
+import ast
 import collections
+import contextlib
 import dataclasses
 import json
 import re
@@ -14,11 +16,13 @@ from dopa.config.operative import OperativeConfig, may_change_on_resume
 from dopa.errors import DopaError
 
 _NOT_A_VARIANT = "Runner.seed", "game_name", "environment_name"
+_OF_THE_ENVIRONMENT = "Runner.create_environment_fn", "Runner.max_steps_per_episode"
+_CREATORS = [f"create_{kind}_environment" for kind in ("atari", "gym", "pixel", "two_player")]
 _MOST_SETTINGS_IN_A_LABEL = 3
 
 
 @dataclasses.dataclass
-class _Run:
+class Run:
     folder: Path
     facts: dict[str, Any]
     config: OperativeConfig
@@ -36,26 +40,40 @@ def is_run(folder: Path) -> bool:
     return (folder / "config.gin").is_file() or files.RUN_FORMAT[0].encode() in record.read_bytes()
 
 
-def read_runs(folders: list[Path]) -> Iterator[dict[str, Any]]:
-    runs = [_open(folder) for folder in folders]
-    for run, label in zip(runs, _labels(runs), strict=True):
-        names = {"agent": label, "game": run.facts["environment"], "run": run.facts["seed"]}
+def differing_settings(runs: list[Run]) -> list[str]:
+    changed = {name for run in runs for name in run.config.changes_since(runs[0].config)}
+    return sorted(changed - {"Runner.seed"})
+
+
+def read_runs(runs: list[Run], settings: list[str]) -> Iterator[dict[str, Any]]:
+    for run, agent, game in zip(runs, _labels(runs, False), _labels(runs, True), strict=True):
+        names = {"agent": agent, "game": game, "run": run.facts["seed"]}
+        names |= {name: _as_value(run.config.value_of(name)) for name in settings}
         names |= {"source": "run", "path": str(run.folder)}
         protocols = {metric: _protocol(run.facts, metric) for metric in (TRAINING, EVALUATION)}
         for point in _points(run.folder / "metrics.jsonl"):
-            yield names | point | {"protocol": protocols[point["metric"]]}
+            phase = EVALUATION if point["metric"].startswith("eval_") else TRAINING
+            yield names | point | {"protocol": protocols[phase]}
 
 
-def _open(folder: Path) -> _Run:
+def open_run(folder: Path) -> Run:
     try:
         facts = files.read_versioned(folder / "run.json", *files.RUN_FORMAT)
         if not facts.keys() >= {"agent", "environment", "seed", "protocol"}:
             raise ValueError
-        return _Run(folder, facts, OperativeConfig(**facts["config"]))
+        return Run(folder, facts, OperativeConfig(**facts["config"]))
     except (files.DamagedFileError, KeyError, TypeError, ValueError):
         raise DopaError(
             f"{folder / 'run.json'} is missing or damaged. Restore it, or leave that run out."
         ) from None
+
+
+def _as_value(text: str | None) -> Any:
+    """Numbers, flags and strings as such. Anything else stays gin's text."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        if text and isinstance(value := ast.literal_eval(text), int | float | str):
+            return value
+    return text
 
 
 def _points(path: Path) -> Iterator[dict[str, Any]]:
@@ -64,7 +82,8 @@ def _points(path: Path) -> Iterator[dict[str, Any]]:
         try:
             record = json.loads(line)
             place = {name: int(record[name]) for name in ("iteration", "env_steps")}
-            metrics = [metric for metric in (TRAINING, EVALUATION) if record[metric] is not None]
+            others = (x for x in record if x not in place and isinstance(record[x], int | float))
+            metrics = {x for x in (TRAINING, EVALUATION) if record[x] is not None}.union(others)
             yield from (place | {"metric": m, "value": float(record[m])} for m in metrics)
         except (KeyError, TypeError, ValueError):
             raise DopaError(f"Line {number} of {path} is damaged. Mend or remove it.") from None
@@ -83,28 +102,45 @@ def _protocol(facts: dict[str, Any], metric: str) -> str:
     return describe_protocol(protocol)
 
 
-def _labels(runs: list[_Run]) -> list[str]:
-    """The agent's name, with the settings in which its runs on any one game differ."""
+def _labels(runs: list[Run], of_environment: bool) -> list[str]:
+    """The environment's or the agent's name, with its settings that vary for one agent and game."""
+    names = [run.kind[of_environment] for run in runs]
     varied: dict[str, set[str]] = collections.defaultdict(set)
-    first_of_kind: dict[tuple[str, str], _Run] = {}
-    for run in runs:
-        changes = run.config.changes_since(first_of_kind.setdefault(run.kind, run).config)
-        varied[run.kind[0]] |= {
-            name
-            for name in changes
-            if not (may_change_on_resume(name) or name.endswith(_NOT_A_VARIANT))
+    first_of_kind: dict[tuple[str, str], Run] = {}
+    for name, run in zip(names, runs, strict=True):
+        first = first_of_kind.setdefault(run.kind, run)
+        owners = _environments_owners(run) | _environments_owners(first)
+        varied[name] |= {
+            setting
+            for setting in run.config.changes_since(first.config)
+            if not (may_change_on_resume(setting) or setting.endswith(_NOT_A_VARIANT))
+            and (setting in _OF_THE_ENVIRONMENT or _owner(setting) in owners) == of_environment
         }
     labels: dict[tuple[str, ...], str] = {}
-    keys = [(run.kind[0], *_settings(run, sorted(varied[run.kind[0]]))) for run in runs]
-    for agent, *settings in dict.fromkeys(keys):
+    keys = [(x, *_settings(run, sorted(varied[x]))) for x, run in zip(names, runs, strict=True)]
+    for name, *settings in dict.fromkeys(keys):
         shown = settings[:_MOST_SETTINGS_IN_A_LABEL]
         if shown != settings:
-            shown.append(f"... variant {1 + sum(key[0] == agent for key in labels)}")
-        labels[agent, *settings] = f"{agent} ({', '.join(shown)})" if shown else agent
+            shown.append(f"... variant {1 + sum(key[0] == name for key in labels)}")
+        labels[name, *settings] = f"{name} ({', '.join(shown)})" if shown else name
     return [labels[key] for key in keys]
 
 
-def _settings(run: _Run, names: list[str]) -> Iterator[str]:
+def _environments_owners(run: Run) -> set[str]:
+    """dopa's creators, the run's own, and all that their settings refer to."""
+    owners, bound = set(_CREATORS), run.config.bound
+    texts = [bound.get("dopa.Runner.create_environment_fn", "")]
+    while new := {x for text in texts for x in re.findall(r"@(?:[\w.]+[/.])*(\w+)", text)} - owners:
+        owners |= new
+        texts = [text for setting, text in bound.items() if _owner(setting) in owners]
+    return owners
+
+
+def _owner(setting: str) -> str:
+    return re.split(r"[/.]", setting)[-2]
+
+
+def _settings(run: Run, names: list[str]) -> Iterator[str]:
     parameters = [name.rpartition(".")[2] for name in names]
     for name, parameter in zip(names, parameters, strict=True):
         if (text := run.config.value_of(name)) is not None:

@@ -2,27 +2,34 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dopa.analysis import dopa_runs
-from dopa.analysis.table import UNKNOWN_PROTOCOL, describe_protocol, to_table
+from dopa.analysis.table import RETURNS, UNKNOWN_PROTOCOL, describe_protocol, to_table
 from dopa.compat import logs, published_curves
-from dopa.errors import DopaError
+from dopa.errors import DopaError, did_you_mean
 
 _PARTS_OF_A_RUN = "checkpoints", "logs", "metrics", "pickle", "policies", "tensorboard"
 
 
 def read_experiment(
-    path: str | os.PathLike[str], *more_paths: str | os.PathLike[str]
+    path: str | os.PathLike[str],
+    *more_paths: str | os.PathLike[str],
+    metrics: str | Sequence[str] = RETURNS,
+    settings: bool = False,
 ) -> pd.DataFrame:
     """The training and evaluation returns of every run in these folders or files, at any depth.
 
     It reads dopa's runs, finished or live, and Dopamine's logs and compiled .pkl tables. Runs of
     one agent that differ in a setting other than their seed are labelled with that setting.
+
+    Args:
+        metrics: Other names in metrics.jsonl to read in place of the returns, or 'all'.
+        settings: Adds a column for each setting in which dopa's runs differ.
     """
     found: dict[Path, None] = {}
     for each in path, *more_paths:
@@ -35,10 +42,19 @@ def read_experiment(
                 "Dopamine's. Give a run's folder, or a folder of runs."
             )
         found |= here
-    rows = list(dopa_runs.read_runs([each for each in found if each.is_dir()]))
+    runs = [dopa_runs.open_run(each) for each in found if each.is_dir()]
+    columns = dopa_runs.differing_settings(runs) if settings else []
+    rows = list(dopa_runs.read_runs(runs, columns))
     for file in (each for each in found if each.is_file()):
         rows += _read_dopamine(file)
-    return to_table(rows)
+    if metrics != "all":
+        wanted = [metrics] if isinstance(metrics, str) else list(metrics)
+        known = {row["metric"] for row in rows}.union(RETURNS)
+        if unknown := [name for name in wanted if name not in known]:
+            hint = did_you_mean(unknown[0], known) or f" There are: {', '.join(sorted(known))}."
+            raise DopaError(f"No run has a value of the metric {unknown[0]!r}.{hint}")
+        rows = [row for row in rows if row["metric"] in wanted]
+    return to_table(rows, columns)
 
 
 def _find_runs(top: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""The report's figures, as PNG. Labels are users' text, so none is read as mathematics."""
+"""The report's figures. Labels are users' text, so none is read as mathematics."""
 
 import functools
 import io
@@ -15,9 +15,21 @@ from matplotlib.ticker import EngFormatter
 from dopa.analysis import statistics
 from dopa.analysis.comparison import Standings
 from dopa.analysis.table import EVALUATION, TRAINING
+from dopa.analysis.tables import Estimate
 
 METRIC_NAMES = {TRAINING: "Training return", EVALUATION: "Evaluation return"}
-Estimate = tuple[float, float, float]  # and the ends of its interval, NaN if it has none
+
+
+def title_of(metric: str) -> str:
+    return METRIC_NAMES.get(metric, metric)
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """As 'png', 'pdf' or 'svg'."""
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        figure.savefig(picture, format=kind, dpi=130)
+    return picture.getvalue()
 
 
 class Plots:
@@ -28,36 +40,39 @@ class Plots:
         colours = [*colormap.colors[::2], *colormap.colors[1::2]]
         self._colours = {agent: colours[index % len(colours)] for index, agent in enumerate(agents)}
 
-    def curves(self, table: pd.DataFrame) -> bytes:
+    def curves(self, table: pd.DataFrame, metrics: list[str]) -> Figure:
         """One game's means over runs, with their confidence bands, as far as the own runs go."""
-        metrics = [metric for metric in METRIC_NAMES if (table.metric == metric).any()]
         firsts = table[table.is_published].env_steps.min() if table.is_published.any() else 0
         end = max(table[~table.is_published].env_steps.max(), firsts)
-        figure, lines = Figure((10, 4), layout="constrained"), {}
+        figure, lines = Figure((2 + 4 * len(metrics), 4), layout="constrained"), {}
         panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
         for axes, metric in zip(panels, metrics, strict=True):
-            for agent, rows in table[table.metric == metric].groupby("agent", sort=False):
+            own = table[table.metric == metric]
+            limits = own.value.min(), own.value.max()
+            for agent, rows in own.groupby("agent", sort=False):
                 groups = [points for _, points in rows.groupby("iteration")]
                 steps = np.array([points.env_steps.mean() for points in groups])
                 shown = np.searchsorted(steps, end) + 1
-                mean, margin = np.transpose(
-                    [statistics.mean_and_margin(points.value) for points in groups[:shown]]
+                mean, *band = np.transpose(
+                    [statistics.mean_within(points.value, limits) for points in groups[:shown]]
                 )
                 runs = len(rows.drop_duplicates(["path", "run"]))
                 label = f"{agent}, {runs} run{'s' * (runs > 1)}"
                 dashes = "--" if rows.is_published.any() else "-"
-                band = mean - margin, mean + margin
                 lines[label] = self._line(axes, str(agent), steps[:shown], mean, band, dashes)
-            axes.set(title=METRIC_NAMES[metric], xlabel="Agent steps", xlim=(0, 1.03 * end))
+            axes.set_ylabel(title_of(metric), parse_math=False)
+            axes.set(xlabel="Agent steps", xlim=(0, 1.03 * end))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        return _png(figure, lines)
+        return _with_legend(figure, lines)
 
-    def aggregates(self, estimates: dict[str, dict[str, Estimate]]) -> bytes:
+    def aggregates(self, estimates: dict[str, dict[str, Estimate]]) -> Figure:
         """`estimates` is by statistic, and then by agent."""
         agents = list(next(iter(estimates.values())))
         figure = Figure((10, 1 + 0.4 * len(agents)), layout="constrained")
         for axes, (name, by_agent) in zip(
-            figure.subplots(1, len(estimates), sharey=True), estimates.items(), strict=True
+            figure.subplots(1, len(estimates), sharey=True, squeeze=False)[0],
+            estimates.items(),
+            strict=True,
         ):
             for row, (agent, (value, low, high)) in enumerate(by_agent.items()):
                 axes.plot([low, high], [row, row], color=self._colours[agent], lw=8, alpha=0.4)
@@ -66,9 +81,9 @@ class Plots:
             axes.set(title=name, ylim=(len(agents) - 0.5, -0.5))
             axes.grid(axis="x", alpha=0.3)
             axes.locator_params("x", nbins=4)
-        return _png(figure, {})
+        return _with_legend(figure, {})
 
-    def profiles(self, standings: Standings) -> bytes:
+    def profiles(self, standings: Standings) -> Figure:
         pooled = np.concatenate([game for games in standings.scores.values() for game in games])
         low, high = np.quantile(pooled, [0.02, 0.95])
         margin = 0.05 * (high - low) or 0.1
@@ -79,7 +94,7 @@ class Plots:
         for agent, scores in standings.scores.items():
             band = statistics.bootstrap_interval(profile, scores)
             lines[agent] = self._line(axes, agent, thresholds, profile(scores), band, "-")
-        return _png(figure, lines)
+        return _with_legend(figure, lines)
 
     def _line(self, axes: Any, agent: str, x: Any, y: Any, band: Any, dashes: str) -> Any:
         colour = self._colours[agent]
@@ -92,16 +107,20 @@ def _wrap(label: str) -> str:
     return textwrap.fill(label, 56)
 
 
-def _png(figure: Figure, lines: dict[str, Any]) -> bytes:
+def _with_legend(figure: Figure, lines: dict[str, Any]) -> Figure:
     if lines:
         rows = sum(_wrap(label).count("\n") + 1 for label in lines)
-        figure.set_figheight(figure.get_figheight() + 0.13 * rows)
+        figure.set_figheight(
+            figure.get_figheight() + (0.13 if figure.get_figwidth() > 8 else 0.22) * rows
+        )
         blanks = [" "] * len(lines)  # a legend drops labels that start with an underscore
         legend = figure.legend(
-            lines.values(), blanks, loc="outside lower center", ncols=2, frameon=False
+            lines.values(),
+            blanks,
+            loc="outside lower center",
+            ncols=1 + (figure.get_figwidth() > 8),
+            frameon=False,
         )
         for text, label in zip(legend.get_texts(), lines, strict=True):
             text.set(text=_wrap(label), parse_math=False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
-    return picture.getvalue()
+    return figure

@@ -25,6 +25,23 @@ def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
     return float(array.mean()), float(quantile * array.std(ddof=1) / math.sqrt(len(array)))
 
 
+def mean_within(values: ArrayLike, limits: tuple[float, float]) -> tuple[float, float, float]:
+    """The mean and the ends of Student's interval, which stop at the limits."""
+    mean, margin = mean_and_margin(values)
+    low, high = np.clip([mean - margin, mean + margin], *limits).tolist()
+    return mean, low, high
+
+
+def improvement(scores: Scores) -> np.ndarray:
+    """The chance that a run of one agent beats one of another. A tie counts as half.
+
+    `scores` has the first agent's games, and then the second's.
+    """
+    pairs = zip(scores[: len(scores) // 2], scores[len(scores) // 2 :], strict=True)
+    signs = [np.sign(x[..., None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
+    return (np.mean(signs, axis=0) + 1) / 2
+
+
 def interquartile_mean(scores: Scores) -> np.ndarray:
     """The mean of all runs but the lowest and highest quarters, rounded down to whole runs."""
     pooled = np.concatenate(scores, axis=-1)

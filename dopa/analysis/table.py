@@ -1,10 +1,12 @@
 """The table that runs and baselines share: a row for each run, iteration and metric."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 TRAINING, EVALUATION = "train_average_return", "eval_average_return"
+RETURNS = TRAINING, EVALUATION
 UNKNOWN_PROTOCOL = "not recorded"
 _COLUMNS = {
     "agent": "str",
@@ -20,8 +22,13 @@ _COLUMNS = {
 }
 
 
-def to_table(rows: list[dict[str, Any]] | pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+def environment_of(game: str) -> str:
+    """Without the settings that tell its variants apart."""
+    return game.partition(" (")[0]
+
+
+def to_table(rows: list[dict[str, Any]] | pd.DataFrame, more: Sequence[str] = ()) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=[*_COLUMNS, *more]).astype(_COLUMNS)
     if table.env_steps.notna().all():
         table = table.astype({"env_steps": "int64"})
     order = ["source", "game", "agent", "run", "path", "metric", "iteration"]

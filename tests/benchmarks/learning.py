@@ -15,10 +15,19 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 EVALUATION_SEED_OFFSET = 1_000_000  # other episodes than those the run itself was evaluated on
 
-# config: (score to reach, steps allowed)
+
+class Rival(NamedTuple):
+    """A target that is a share of another config's median."""
+
+    config: str
+    share: float = 1.0
+
+
+# config: (score to reach, steps allowed). A config that is only a rival has no score to reach.
 TARGETS = {
     "dqn_cartpole": (475, 100_000),
     "dqn_acrobot": (-100, 100_000),
@@ -68,9 +77,18 @@ TARGETS = {
     "r2d2_cartpole_no_velocity": (400, 200_000),
     "dqn_cartpole_no_velocity": (100, 100_000),
     "btr_minatar": (15, 1_000_000),
+    "bbf_minatar": (Rival("full_rainbow_minatar"), 101_000),
+    "full_rainbow_minatar": (None, 101_000),
+    "spr_minatar": (4, 101_000),
+    "dqn_experts_minatar": (4, 101_000),
+    "dqn_redo_cartpole": (Rival("dqn_dormant_cartpole", 0.5), 20_000),
+    "dqn_dormant_cartpole": (None, 20_000),
+    "sac_pixels_pendulum": (-400, 20_000),
+    "ppo_cale_kung_fu": (500, 101_000),
     "pong_cpu": (10, 1_000_000),
 }
-MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity"  # so the task is hard
+# The first three show that a task is hard. ReDo's score is its dormant fraction.
+MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity", "dqn_redo_cartpole"
 
 
 def run_module(core, *arguments):
@@ -122,6 +140,9 @@ def main():
     flags.configs = [name.removesuffix(".gin") for name in flags.configs]
     if unknown := [name for name in flags.configs if name not in TARGETS]:
         parser.error(f"{unknown[0]} has no target. Choose from {', '.join(TARGETS)}.")
+    targets = (TARGETS[name][0] for name in flags.configs)
+    rivals = [each.config for each in targets if isinstance(each, Rival)]
+    flags.configs = list(dict.fromkeys([*flags.configs, *rivals]))
 
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = sorted(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count()))[: flags.jobs]
@@ -144,12 +165,16 @@ def main():
     all_met = True
     for name, rows in results.items():
         (scores, steps, seconds), (target, allowed) = zip(*rows, strict=True), TARGETS[name]
+        if isinstance(target, Rival):
+            target = target.share * statistics.median(row[0] for row in results[target.config])
         is_ceiling = name in MUST_STAY_BELOW
-        met = (statistics.median(scores) >= target) != is_ceiling and max(steps) <= allowed
+        reached = target is None or (statistics.median(scores) >= target) != is_ceiling
+        met = reached and max(steps) <= allowed
+        shown = "" if target is None else f"{'below ' * is_ceiling}{target:.4g}"
         all_met &= met
         print(
             f"| {name} | {statistics.median(scores):.4g} | "
-            f"{', '.join(f'{score:.4g}' for score in scores)} | {'below ' * is_ceiling}{target} | "
+            f"{', '.join(f'{score:.4g}' for score in scores)} | {shown} | "
             f"{max(steps):,} | {allowed:,} | {statistics.median(seconds):.0f} | "
             f"{'yes' if met else 'NO'} |"
         )

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +10,7 @@ import dopa
 from dopa import files
 from dopa.games.opponents import RandomOpponent, TicTacToeMinimax
 from tests.support.players import RandomPlayer
+from tests.support.runs import read_lines
 
 EPISODES, GAMES = 100, 200
 EXPERTS = files.shipped("baselines_data") / "demonstrations" / "experts.json"
@@ -66,4 +68,7 @@ def measure_of(config):
 
 if __name__ == "__main__":
     config, folder, seed = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    print(json.dumps(measure_of(config)(dopa.load_policy(folder, seed=seed), config, seed)))
+    score, detail = measure_of(config)(dopa.load_policy(folder, seed=seed), config, seed)
+    if "dormant_fraction" in (last := read_lines(Path(folder) / "metrics.jsonl")[-1]):
+        score, detail = last["dormant_fraction"], f"(return {score:.1f})"
+    print(json.dumps([score, detail]))

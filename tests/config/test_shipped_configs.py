@@ -17,12 +17,7 @@ from tests.support.runs import ROOT, read_lines, train
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
-    300_000: ["ppo_cale_boxing"],
-    20_000: ["dqn_redo_cartpole"],
-    100_000: [
-        *("bbf", "der", "drq_eps", "spr"),
-        *(f"{name}_minatar" for name in ("bbf", "dqn_experts", "full_rainbow", "spr")),
-    ],
+    100_000: ["bbf", "der", "drq_eps", "spr"],
     1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],

@@ -1,5 +1,7 @@
 """Continuous control from images, with the encoder of Yarats et al. (2021) and no decoder."""
 
+import os
+import sys
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -149,6 +151,8 @@ def create_pixel_environment(
     Args:
         action_repeat: Each step takes the action this many times, and sums the rewards.
     """
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error, and goes on
     env = dopa.create_gym_environment(render_mode="rgb_array")
     protocol = {"screen_size": screen_size, "grayscale": grayscale, "action_repeat": action_repeat}
     protocol = env.metadata.get("protocol", {}) | protocol

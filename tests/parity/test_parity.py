@@ -1,5 +1,6 @@
 """dopa's updates against the stored numbers of Dopamine, Stable-Baselines3 and SBX."""
 
+import contextlib
 import dataclasses
 import sys
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import dopa
-from dopa.agents import c51, ppo, rollout_agent, sac
+from dopa.agents import c51, optimizers, ppo, rollout_agent, sac
 from dopa.replay import buffer, prioritized
 from tests.parity import dopa_side, records
 from tests.parity.cases import CASES
@@ -70,6 +71,15 @@ def entropy_bonus_too_large(real):
     return next_action
 
 
+def state_left_as_it_was(real):
+    @contextlib.contextmanager
+    def differentiating(*arguments):
+        with real(*arguments):
+            yield {}
+
+    return differentiating
+
+
 # A case, an owner, the name of its function, and what makes a wrong one of that.
 MISTAKES = {
     "no_sync": ("dqn", dopa.DQNAgent, "sync_target", lambda _: lambda agent, learner, _: learner),
@@ -83,7 +93,7 @@ MISTAKES = {
     "one_gamma": ("rainbow", buffer, "n_step_return", gamma_for_gamma_to_the_n),
     "online_target": ("sac", dopa.SACAgent, "critic_losses", target_of_the_online_critics),
     "bonus": ("tqc", sac.SACAgent, "next_action", entropy_bonus_too_large),
-    "no_statistics": ("crossq", dopa.CrossQAgent, "follow", lambda _: lambda agent, x, _: x),
+    "no_statistics": ("crossq", optimizers, "differentiating", state_left_as_it_was),
     "no_clipping": ("ppo", ppo, "clipped_surrogate", changing(epsilon=lambda _: 1e9)),
     "time_limit": ("a2c", rollout_agent, "generalized_advantages", time_limits_as_terminals),
 }

@@ -139,7 +139,8 @@ class Comparison:
 
 def _relabelled(table: pd.DataFrame, labels: dict[str, str]) -> pd.DataFrame:
     names = list(table.agent.unique())
-    for old in labels.keys() - set(names):
+    if unknown := labels.keys() - set(names):
+        old = min(unknown)
         hint = did_you_mean(old, names) or f" There are: {'; '.join(names)}."
         raise DopaError(f"--label names the agent {old!r}, which no run has.{hint}")
     if len({labels.get(name, name) for name in names}) < len(names):

@@ -109,12 +109,12 @@ _RATIO = {"num_updates_per_train_step": 1}
 _EXPERTS = {"num_experts": 8, "expert_hidden_units": 512, "moe_type": "SOFTMOE", "nn_scale": 1}
 _EXPERTS |= {"num_selected_experts": 1, "routing_type": "PER_PIXEL", "expert_type": "SMALL"}
 _EXPERTS |= {"use_extra_linear_layer": False, "scale_hidden_layer": False, "encoder_type": "IMPALA"}
-_CALE: dict[str, Any] = {
+_CALE = {
     "epsilon_train": 0.01,
     "epsilon_eval": 0.001,
     "epsilon_decay_period": 250_000,
+    "exploration_strategy": "standard",
 }
-_CALE |= {"exploration_strategy": "standard"}
 
 # A class or function of the user's own hides any of these, as it does a network's name.
 LAB_OWNERS = {

@@ -10,6 +10,7 @@ from dopa.config.statements import Reference
 from dopa.envs.gym import is_usable
 
 _ATARI, _GYM = "create_atari_environment", "create_gym_environment"
+_MINATAR = "create_minatar_env"
 _MISSING = {
     "create_brax_environment": "Brax",
     "create_deepmind_control_environment": "DeepMind Control",
@@ -46,10 +47,11 @@ def translate_runner(settings: Settings, is_continuous: bool, theirs: str, ours:
         creator = settings.get(runner, "create_environment_fn")
     lines = settings.lines(runner, "create_environment_fn")
     name = bare_name(creator) or (_GYM if is_continuous else _ATARI)
-    if name in list(_MISSING) and not is_users(getattr(creator, "name", name)):
+    is_of_a_lab = name in (*_MISSING, _MINATAR) and not is_users(getattr(creator, "name", name))
+    if is_of_a_lab and name in _MISSING:
         advice = f"{_MISSING[name]} is missing. Bind it to a function that creates a gymnasium Env."
         raise settings.refusal(runner, "create_environment_fn", advice)
-    if name == "create_minatar_env" and not is_users(getattr(creator, "name", name)):
+    if is_of_a_lab:
         settings.put("Runner", lines, create_environment_fn=Reference(f"dopa.{_GYM}"))
         _minatar(settings)
         return False
@@ -76,11 +78,10 @@ def _atari_100k(settings: Settings) -> None:
 
 
 def _minatar(settings: Settings) -> None:
-    source = "create_minatar_env"
-    settings.require(source, "sticky_actions", False)  # which adds to MinAtar's own
+    settings.require(_MINATAR, "sticky_actions", False)  # which adds to MinAtar's own
     games = "asterix", "breakout", "freeway", "seaquest", "space_invaders"
-    game = settings.choose(source, "game_name", games).title().replace("_", "")
-    settings.put(_GYM, settings.lines(source, "game_name"), environment_name=f"MinAtar/{game}-v0")
+    game = settings.choose(_MINATAR, "game_name", games).title().replace("_", "")
+    settings.put(_GYM, settings.lines(_MINATAR, "game_name"), environment_name=f"MinAtar/{game}-v0")
 
 
 def _atari(settings: Settings) -> None:

@@ -181,11 +181,8 @@ class Runner:
 
     def _start_or_resume(self, cleanup: contextlib.ExitStack) -> RunLoop | None:
         """None if there is nothing left to do."""
-        settings, console, (assembly, config) = (
-            self._settings,
-            self._console,
-            self._assemble(cleanup),
-        )
+        settings, console = self._settings, self._console
+        assembly, config = self._assemble(cleanup)
         self._runs = runs = [
             SeedRun(self._folder_of(seed), seed, settings, self._rules, console, self._callbacks)
             for seed in settings.seeds

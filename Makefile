@@ -28,8 +28,16 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pytest: .venv/installed-test
+pytest: .venv/installed-test .venv/minio .venv/gymnax-1
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "$(MARKERS)"
+
+# A real S3 server. Without micromamba, its tests look for `minio` on the PATH, or are skipped.
+.venv/minio: | $(BIN)/pip
+	if command -v micromamba; then micromamba create -qy -p $(CURDIR)/$@ -c conda-forge minio-server; fi
+
+# gymnax 1 asks for an older gymnasium than dopa does, so it is tested from a folder of its own.
+.venv/gymnax-1: | .venv/installed-test
+	$(BIN)/pip install --quiet --no-deps --target $@ "gymnax>=1.1"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

@@ -33,18 +33,24 @@ nav:
   - Manual:
       - configuration.md
       - environments.md
+      - libraries.md
       - networks.md
       - agents.md
       - research.md
       - labs.md
+      - control.md
+      - offline.md
       - references.md
       - hard-problems.md
       - checkpoints.md
+      - policies.md
       - callbacks.md
+      - logging.md
       - results.md
       - performance.md
       - gpu.md
       - scaling.md
+      - clusters.md
       - combining.md
       - from-dopamine.md
       - troubleshooting.md

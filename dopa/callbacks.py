@@ -1,8 +1,13 @@
 """Ready-made callbacks, written as a user would."""
 
+import tempfile
 from typing import Any, Literal
 
+import dopa
 from dopa.config.parameters import Count, configurable
+from dopa.datasets.dataset import copy_to_minari
+from dopa.datasets.minari_datasets import check_can_write
+from dopa.envs.seeds import seed_from
 from dopa.errors import DopaError, did_you_mean
 from dopa.runner.callback import Callback, Run
 
@@ -83,3 +88,52 @@ class EvaluationVideos(Callback):
             run.policy().evaluate(
                 1, video=folder / f"iteration_{metrics['iteration']}{self._suffix}"
             )
+
+
+@configurable
+class WriteMinariDataset(Callback):
+    """When the run has finished, writes the experience in its replay as a Minari dataset.
+
+    Args:
+        name: Such as 'minari:my/data-v0'. With several seeds, it needs a `{seed}` in it.
+        episodes: Writes this many of each iteration's policy instead. That needs no replay.
+    """
+
+    def __init__(self, name: str | None = None, episodes: Count | None = None) -> None:
+        if name is None:
+            raise DopaError(
+                "WriteMinariDataset needs a name. Bind one such as 'minari:my/data-v0'."
+            )
+        self._name, self._episodes = name, episodes
+
+    def on_start(self, run: Run) -> None:
+        settings = run.hyperparameters
+        if settings["Runner.num_seeds"] > 1 and "{seed}" not in self._name:
+            raise DopaError("Each seed writes a dataset, so put {seed} in WriteMinariDataset.name.")
+        has_replay = any(name.endswith("ReplayBuffer.max_capacity") for name in settings)
+        if not (self._episodes or (has_replay and not settings["Runner.num_actors"])):
+            raise DopaError(
+                "This run keeps no replay of whole episodes for WriteMinariDataset to write. Bind "
+                "WriteMinariDataset.episodes to record its policies instead."
+            )
+        check_can_write(self._name_for(run), run.policy().spec.observation_space)
+
+    def on_iteration(self, run: Run, metrics: dict[str, Any]) -> None:
+        if self._episodes:
+            run.save_policy(f"iteration_{metrics['iteration']}")
+            run.state.setdefault("iterations", []).append(metrics["iteration"])
+
+    def on_end(self, run: Run) -> None:
+        if not run.is_finished:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            names = [f"{scratch}/{number}.npz" for number in run.state.get("iterations", ())]
+            for name, number in zip(names, run.state.get("iterations", ()), strict=True):
+                policy = run.policy(f"iteration_{number}")
+                with policy.create_environment() as env:
+                    seed = seed_from(run.seed, number)
+                    dopa.record_episodes(name, env, policy, episodes=self._episodes or 1, seed=seed)
+            copy_to_minari(names or [str(run.folder)], self._name_for(run))
+
+    def _name_for(self, run: Run) -> str:
+        return self._name.replace("{seed}", str(run.seed))

@@ -1,6 +1,7 @@
 """The exceptions for mistakes that the user can put right."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -38,3 +39,9 @@ def missing_extra(what: str, extra: str, requirement: str) -> DopaError:
         f"{what} needs dopa's '{extra}' extra, which is not installed. "
         f'Install it with: pip install "{requirement}"'
     )
+
+
+def require_extra(module: str, what: str, extra: str, requirement: str) -> None:
+    """It does not import the module, which may take seconds."""
+    if not importlib.util.find_spec(module):
+        raise missing_extra(what, extra, requirement)

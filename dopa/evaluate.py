@@ -1,23 +1,16 @@
 """Scores a trained policy on whole episodes, with the environment's own rewards."""
 
 import dopa
-from dopa.command import add_allow_imports_flag, create_parser, run_command
+from dopa.command import add_policy_flags, create_parser, run_command
 
 
 def main() -> None:
     parser = create_parser("evaluate", __doc__)
-    parser.add_argument(
-        "--checkpoint",
-        required=True,
-        metavar="PATH",
-        help="a run or policy folder, a zipped one or its address, a checkpoint of Dopamine's, or "
-        "a published one such as dopa:pong or dopamine:rainbow/qbert/1",
-    )
+    add_policy_flags(parser)
     parser.add_argument("--game", help="the Atari game, where the checkpoint does not say")
     parser.add_argument("--episodes", type=int, default=10, help="how many to play (default 10)")
     parser.add_argument("--seed", type=int, default=0, help="fixes the episodes (default 0)")
     parser.add_argument("--video", metavar="FILE", help="films the first episode, as .mp4 or .gif")
-    add_allow_imports_flag(parser)
     flags = parser.parse_args()
     policy = dopa.load_policy(
         flags.checkpoint, game=flags.game, seed=flags.seed, allow_imports=flags.allow_imports

@@ -4,7 +4,6 @@ import errno
 import hashlib
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -112,13 +111,3 @@ def parse_versioned(content: bytes, path: Path, format_name: str, version: int) 
             f"version {version}. Upgrade dopa to open it."
         )
     return record
-
-
-def local_folder(base_dir: str | os.PathLike[str]) -> Path:
-    """An address would otherwise become a folder here, named 'gs:'."""
-    if scheme := re.match(r"\w[\w+.-]+:/", os.fspath(base_dir)):  # a Path has lost one slash
-        raise DopaError(
-            f"dopa cannot train into {scheme[0]}/ addresses. Give a local folder as --base_dir, "
-            "or one on which that storage is mounted."
-        )
-    return Path(base_dir).expanduser().absolute()

@@ -12,7 +12,9 @@ from dopa.errors import DopaError
 
 def main() -> None:
     parser = create_parser("record", __doc__)
-    parser.add_argument("--output", required=True, metavar="FILE", help="a new .npz file")
+    parser.add_argument(
+        "--output", required=True, metavar="FILE", help="a new .npz file, or minari:ID"
+    )
     who = parser.add_mutually_exclusive_group(required=True)
     who.add_argument(
         "--checkpoint",
@@ -20,6 +22,9 @@ def main() -> None:
         help="the policy that plays; in its own environment, unless gin names one",
     )
     who.add_argument("--keyboard", action="store_true", help="you play, in a window")
+    who.add_argument(
+        "--dataset", metavar="PATH", help="nobody plays: this is copied to --output=minari:ID"
+    )
     add_gin_flags(parser)
     parser.add_argument("--episodes", type=int, default=1, help="how many to play (default 1)")
     parser.add_argument("--seed", type=int, default=0, help="fixes the episodes (default 0)")
@@ -35,6 +40,11 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.keys and not flags.keyboard:
         parser.error("--keys goes with --keyboard.")
+    if flags.dataset:
+        from dopa.datasets.dataset import copy_to_minari  # too slow to import for --help
+
+        copy_to_minari([flags.dataset], flags.output)
+        return print(f"Saved in {flags.output}")
     policy = None
     if not flags.keyboard:
         policy = dopa.load_policy(flags.checkpoint, allow_imports=flags.allow_imports)
@@ -49,11 +59,11 @@ def main() -> None:
                 seed=flags.seed,
                 max_steps=flags.max_steps,
             )
-    _report(Path(flags.output).expanduser())
+    _report(flags.output)
 
 
 def _create_environment(flags: argparse.Namespace, policy: Any) -> Any:
-    from dopa.trainers.jax_environments import as_gym_environment  # too slow to import for --help
+    from dopa.trainers.jax_shells import as_gym_environment  # too slow to import for --help
     from dopa.trainers.settings import RunnerSettings
 
     if policy and not (flags.gin_files or flags.gin_bindings):
@@ -82,12 +92,14 @@ def _keyboard(env: Any, keys: list[str]) -> Any:
     return keyboard
 
 
-def _report(path: Path) -> None:
-    from dopa.imitation.demonstration import read
+def _report(name: str) -> None:
+    from dopa.datasets import dataset, minari_datasets
 
+    is_for_minari = name.startswith(minari_datasets.PREFIX)
+    path = minari_datasets.folder_of(name) if is_for_minari else Path(name).expanduser()
     if not path.exists():
         raise DopaError("The recording stopped before its first step, so nothing was saved.")
-    for number, episode in enumerate(read(path).episodes):
+    for number, episode in enumerate(dataset.read_source(dataset.open_source(name))):
         print(f"Episode {number}: return {episode.rewards.sum():g} in {len(episode.rewards)} steps")
     print(f"Saved in {path}")
 

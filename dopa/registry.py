@@ -9,6 +9,10 @@ from collections.abc import Iterable
 import gin
 import optax
 
+import dopa.adapters.brax
+import dopa.adapters.gymnax
+import dopa.adapters.jumanji
+import dopa.adapters.xminigrid
 import dopa.agents.a2c
 import dopa.agents.acktr
 import dopa.agents.c51
@@ -29,25 +33,36 @@ import dopa.callbacks
 import dopa.compat.adapter
 import dopa.envs.atari
 import dopa.envs.gym
+import dopa.envs.pixels
+import dopa.examples.bit_flipping
 import dopa.examples.cartpole
 import dopa.examples.maze
 import dopa.exploration.cts
 import dopa.exploration.pixel_cnn
 import dopa.exploration.rnd
+import dopa.games.parallel
 import dopa.games.self_play
 import dopa.imitation.backward
 import dopa.imitation.cloning
 import dopa.imitation.gail
 import dopa.labs.bbf
 import dopa.labs.btr
+import dopa.labs.cql
+import dopa.labs.droq
 import dopa.labs.experts
+import dopa.labs.iql
 import dopa.labs.pixels
 import dopa.labs.r2d2
 import dopa.labs.redo
+import dopa.labs.simba
 import dopa.labs.spr
+import dopa.labs.td3
 import dopa.networks.bounded_encoders
 import dopa.networks.recurrent
-import dopa.runner.runner  # noqa: F401
+import dopa.replay.hindsight
+import dopa.runner.runner
+import dopa.trackers.mlflow
+import dopa.trackers.wandb  # noqa: F401
 from dopa.compat import gin_translation
 from dopa.config import macros, origins, parsing, sources, statements
 from dopa.config.scanning import Notice

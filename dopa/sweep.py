@@ -3,14 +3,22 @@
 The same command again finishes what is unfinished.
 """
 
-from dopa import files
-from dopa.command import add_gin_flags, add_ray_flag, create_parser, run_command
+import argparse
+import dataclasses
+
+from dopa.command import (
+    add_launcher_flags,
+    add_requeue_flag,
+    check_launcher_flags,
+    create_parser,
+    run_command,
+)
+from dopa.machine.slurm import requeuing
 
 
 def main() -> None:
     parser = create_parser("sweep", __doc__)
-    parser.add_argument("--base_dir", required=True, metavar="DIR", help="holds the runs' folders")
-    add_gin_flags(parser)
+    add_launcher_flags(parser)
     parser.add_argument(
         "--grid",
         action="append",
@@ -24,29 +32,46 @@ def main() -> None:
         "--games", nargs="+", default=[], metavar="GAME", help="Atari games or gymnasium ids"
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[], metavar="SEED")
-    parser.add_argument("--cpus_per_run", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument(
-        "--gpus_per_run",
-        type=float,
-        metavar="N",
-        help="a whole number, or a share of one such as 0.25; by default 1 if JAX can use one",
+        "--separately",
+        action="store_true",
+        help="give each run its own process, even in a JAX environment",
     )
-    add_ray_flag(parser, "the runs are processes on this machine")
+    parser.add_argument("--list", action="store_true", help="number the runs, and train none")
+    parser.add_argument(
+        "--array_task",
+        type=int,
+        metavar="N",
+        help="train only the run of that number, as in --array_task=$SLURM_ARRAY_TASK_ID",
+    )
+    add_requeue_flag(parser)
     flags = parser.parse_args()
-    if not flags.base_dir:
-        parser.error("--base_dir is empty. Name a folder for the runs.")
-    if flags.cpus_per_run < 1:
-        parser.error("--cpus_per_run must be 1 or more.")
-    gpus = flags.gpus_per_run or 0.0
-    if not (0 <= gpus <= 1 or (gpus > 1 and gpus.is_integer())):
-        parser.error("--gpus_per_run must be a whole number, or a share from 0 to 1.")
+    check_launcher_flags(parser, flags)
+    if flags.array_task is None and flags.requeue:
+        parser.error("--requeue is for a job array. Give --array_task too.")
+    if flags.array_task is not None and (flags.ray_address or flags.gpus_per_run is not None):
+        parser.error("The scheduler places an --array_task. Drop --ray_address and --gpus_per_run.")
+    with requeuing(flags.requeue):
+        _sweep(flags)
+
+
+def _sweep(flags: argparse.Namespace) -> None:
+    from dopa import remote
     from dopa.sweeps import grid, running  # too slow to import for --help
 
-    base_dir = files.local_folder(flags.base_dir)
+    base_dir = remote.locate(flags.base_dir, writing=True)
     jobs = grid.plan(
         base_dir, flags.gin_files, flags.gin_bindings, flags.grid, flags.games, flags.seeds
     )
-    running.run_all(base_dir, jobs, flags.cpus_per_run, flags.gpus_per_run, flags.ray_address)
+    if flags.list:
+        print("\n".join(f"{index} {job.name}" for index, job in enumerate(jobs)))
+    elif flags.array_task is not None:
+        running.run_one(jobs, flags.array_task)
+    else:
+        resources = flags.cpus_per_run, flags.gpus_per_run, flags.ray_address
+        if flags.separately:
+            jobs = [dataclasses.replace(job, family="") for job in jobs]
+        running.run_all(running.Launcher(base_dir, *resources), jobs)
 
 
 if __name__ == "__main__":

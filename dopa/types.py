@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 from gymnasium import spaces
@@ -59,6 +59,29 @@ class Step(NamedTuple):
     is_last: Array
     action_mask: Array | None = None  # True where an action is legal
 
+    @property
+    def info(self) -> Tree:
+        """In training, the entries that the replay asks for, if any; zeros at a start."""
+        return None
+
+
+class StepWithInfo(NamedTuple):
+    """It stands in for a `Step`, which programs may unpack and so must keep its six fields."""
+
+    observation: Tree
+    reward: Array
+    discount: Array
+    is_first: Array
+    is_last: Array
+    action_mask: Array | None
+    info: Tree
+
+
+def make_step(*fields: Any) -> Step:
+    """From a `Step`'s fields, and then perhaps its `info`."""
+    has_info = len(fields) > len(Step._fields) and fields[-1] is not None
+    return cast(Step, StepWithInfo(*fields)) if has_info else Step(*fields[: len(Step._fields)])
+
 
 class Trajectory(NamedTuple):
     """A rollout, between two calls of `learn`. Its last timestep is the next one's first."""
@@ -83,7 +106,11 @@ class Policy(NamedTuple):
 
 
 class Agent(Protocol):
-    """An algorithm. It holds settings only, and its methods are pure: the Runner compiles them."""
+    """An algorithm. It holds settings only, and its methods are pure: the Runner compiles them.
+
+    An optional `greedy_settings` maps its attributes to the values with which evaluation always
+    takes the best action.
+    """
 
     rollout_length: int  # T
 
@@ -105,7 +132,7 @@ class Agent(Protocol):
         """
 
     def learn(self, state: Tree, trajectory: Trajectory, key: Array) -> tuple[Tree, Metrics]:
-        """Returns the next state and scalar metrics.
+        """Returns the next state and metrics: numbers, or a `dopa.Sum` and its like.
 
         A metric named `updates` says how many updates the others are the mean of (default 1).
         """
@@ -130,6 +157,9 @@ class LearnsFromReplay(Protocol):
     def draw(self, replay: Tree, key: Array, index: Array) -> Tree:
         """The batch for the run's update number `index`."""
 
+    def prepare_batch(self, state: Tree, batch: Tree) -> Tree:
+        """A drawn batch, as an update sees it."""
+
     def learn_from_batches(
         self, state: Tree, batches: Tree, key: Array, first: Array
     ) -> tuple[Tree, Array | None, Metrics]:
@@ -140,6 +170,26 @@ class LearnsFromReplay(Protocol):
 
     def sync_due_targets(self, state: Tree) -> Tree:
         """Makes the target syncs that have fallen due since the last update."""
+
+
+@runtime_checkable
+class HasDiagnostics(Protocol):
+    """An agent with metrics that are too costly to compute in every update."""
+
+    def diagnostic_metrics(self, state: Tree, batch: Tree, key: Array) -> Metrics:
+        """Called once for each line that is logged.
+
+        A replay agent gets a batch, as `update` does, and a state without its replay. For any other
+        agent, `batch` is None.
+        """
+
+
+@runtime_checkable
+class HasEstimates(Protocol):
+    """An agent whose loaded policy can say more than its action."""
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        """Any of `value`, `q_values` and `probabilities`, from what `act` gets."""
 
 
 @runtime_checkable
@@ -210,7 +260,7 @@ def map_space(function: Callable[..., Any], space: spaces.Space, *trees: Tree) -
     return function(space, *trees)
 
 
-def array_dtype(space: spaces.Space) -> np.dtype:
+def array_dtype(space: spaces.Space | np.ndarray) -> np.dtype:
     """The dtype in which an agent receives a space's values: 32 bits at most."""
     dtype = np.dtype(space.dtype)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -14,6 +14,13 @@ if jax.__version_info__ < (0, 11):  # halves the time to compile; later versions
 jax.config.update("jax_num_cpu_devices", 4)  # they stand in for GPUs
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # as in a run of its own
+os.environ |= {  # no client may report anywhere
+    "DO_NOT_TRACK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "WANDB_ERROR_REPORTING": "false",
+}
 gc.set_threshold(100_000)  # tracing makes objects by the million
 
 

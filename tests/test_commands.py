@@ -53,7 +53,7 @@ def test_training_imports_nothing_for_video_plots_reports_or_dopamines_files(tmp
     result = execute(train_command(tmp_path, *small("dqn", PONG), launcher=launcher))
     assert "Finished" in result.stdout and (tmp_path / "curve.png").exists()
     imported = set(re.findall(r"(?m)^import time:.*\| +(\w+)", result.stdout))
-    others = {"av", "cramjam", "google_crc32c", "matplotlib", "pandas", "PIL", "pygame", "ray"}
+    others = {"av", "cv2", "google_crc32c", "matplotlib", "pandas", "pygame", "ray"}
     assert "orbax" in imported and not imported & others
 
 

@@ -136,7 +136,7 @@ def test_a_tutorial_to_the_letter(page, tmp_path):
 ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
 ELSEWHERE += r"|_gpu\.gin|doctor$"  # 32 emulators; and the whole doctor, which has its own test
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
-SHORTEST += ["R2D2Agent.min_replay_history = 20"]
+SHORTEST += [f"{name}Agent.min_replay_history = 20" for name in ("R2D2", "IQL", "TD3")]
 
 
 @pytest.mark.parametrize("page", sorted(manual.pages()))
@@ -147,10 +147,19 @@ def test_a_pages_commands_and_gin_blocks(page, tmp_path):
         exec(block(page, "python"), {})
     for command in manual.commands(page):
         if not re.search(ELSEWHERE, " ".join(command[1:])):
-            is_long = {"dopa.train", "dopa.sweep"} & set(command)
+            is_long = {"dopa.train", "dopa.sweep", "dopa.tune"} & set(command)
             succeed([*command, *["--gin_bindings", *SHORTEST] * bool(is_long)])
+    names = {"__name__": "manual"}
     for language, _, text in manual.blocks(page):
+        if language == "python" and page in ("libraries.md", "logging.md", "policies.md"):
+            exec(text, names)
         assert language != "gin" or statements.read([], [text])
+    if page == "libraries.md":
+        train("run", *small("dqn", ["Runner.create_environment_fn = @Corridor"]))
+        assert {x["return"] for x in read_lines(tmp_path / "run" / "episodes.jsonl")} == {0, 1}
+    if page == "logging.md":
+        train("run", *small(), "Runner.create_agent_fn = @WatchedDQN")
+        assert read_lines(tmp_path / "run" / "metrics.jsonl")[-1]["best_reward"] == 1
 
 
 def succeed(command):

@@ -168,7 +168,7 @@ def test_acting_needs_no_environment_and_no_text_in_a_policy_imports(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(version=2), "dopa-policy format version 2"),
+        (lambda record: record.update(version=3), "dopa-policy format version 3"),
         (lambda record: record["weights"].update(sha256="0"), "checksum differs"),
         (lambda record: record["weights"].update(file="../x.npz"), "no name for weights"),
         (lambda record: record["config"]["bound"].update({"a.b": "1\nimport trap"}), "is damaged"),

@@ -1,5 +1,6 @@
 """A2C with a Kronecker-factored natural gradient and a trust region (Wu et al., 2017)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -113,7 +114,8 @@ class ACKTRAgent(A2CAgent):
         share = jnp.maximum(1 - self.fisher_decay, 1 / (updates + 2))
         fisher = optax.incremental_update(measured, fisher, share)
         is_due = (updates < self.inversion_period) | (updates % self.inversion_period == 0)
-        decomposed = jax.lax.cond(is_due, curvature.decompose, lambda _: decomposed, fisher.layers)
+        decompose = functools.partial(curvature.decompose, damping=self.damping)
+        decomposed = jax.lax.cond(is_due, decompose, lambda _: decomposed, fisher.layers)
 
         def natural_step(gradients: Tree, _: Tree) -> Tree:
             natural = curvature.precondition(gradients, decomposed, fisher.diagonal, self.damping)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -41,3 +42,9 @@ class ActionHead:
             return Gaussian(outputs, params["log_std"])
         unit = action_unit(centre := np.array(self._centre))
         return Gaussian(centre + unit * outputs, params["log_std"] + np.log(unit))
+
+
+def probabilities(distribution: Any) -> Array | None:
+    """Of each choice. A Box has none."""
+    choices = getattr(distribution, "parts", distribution)
+    return jax.nn.softmax(choices.logits) if isinstance(choices, Categorical) else None

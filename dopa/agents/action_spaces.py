@@ -15,6 +15,7 @@ _AGENTS_THAT_FIT = {
 
 
 def require_actions(agent: object, spec: EnvSpec, kind: str) -> None:
+    """Refuses all but one kind of space, such as 'Discrete' or 'bounded Box'."""
     space = spec.action_space
     found = next(
         each for each in type(space).__mro__ if each.__module__.startswith("gymn")

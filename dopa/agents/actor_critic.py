@@ -1,12 +1,12 @@
 """What the on-policy actor-critics share: one network for actions and values, perhaps recurrent."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.agents.action_head import ActionHead
+from dopa.agents.action_head import ActionHead, probabilities
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.rollout_agent import Examples, RolloutAgent
 from dopa.errors import DopaError
@@ -38,6 +38,8 @@ class ActorCriticAgent(RolloutAgent):
 
     A recurrent network learns from sequences, each starting in the state that it had when acting.
     """
+
+    greedy_settings: ClassVar[dict[str, Any]] = {"greedy_eval": True}
 
     def __init__(
         self,
@@ -115,6 +117,12 @@ class ActorCriticAgent(RolloutAgent):
         seen = Seen(observations, step.is_first, memory.state)
         action, value, acted = self.choose(policy, seen, step.action_mask, key, training=training)
         return action, Memory(frames, acted.state), (value, acted)
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        _, observations = self.inputs.prepare(policy, memory.frames, step)
+        seen = Seen(observations, step.is_first, memory.state)
+        distribution, value, _ = self.predict(policy.params, seen, step.action_mask)
+        return {"value": value, "probabilities": probabilities(distribution)}
 
     def seen(self, policy: Policy, trajectory: Trajectory) -> Seen:
         (frames, first_state), (_, acted) = trajectory.memory, trajectory.extras

@@ -43,9 +43,8 @@ class CrossQAgent(SACAgent):
             )
         super().__init__(spec, critic_network=critic_network, **kwargs)
         optimizer = as_optimizer(optimizer, optax.adam(1e-3, b1=0.5))
-        delayed = optax.conditionally_mask(optimizer, lambda update: update % policy_delay == 0)
         self.optimizer = optax.partition(
-            {"always": optimizer, "delayed": delayed},
+            {"always": optimizer, "delayed": _delayed(optimizer, policy_delay)},
             lambda params: {
                 x: "always" if x in ("critics", "auxiliary") else "delayed" for x in params
             },
@@ -69,3 +68,13 @@ class CrossQAgent(SACAgent):
 
     def update_targets(self, learner: Learner, passed_on: Tree) -> Learner:
         return learner
+
+
+def _delayed(optimizer: Any, delay: int) -> Any:
+    masked = optax.conditionally_mask(optimizer, lambda turn: turn % delay == 0)
+
+    def update(*arguments: Any, **extras: Any) -> tuple[Tree, Tree]:
+        updates, state = masked.update(*arguments, **extras)
+        return updates, state._replace(step=state.step % delay)  # or it would stop at 2**31
+
+    return optax.GradientTransformationExtraArgs(masked.init, update)

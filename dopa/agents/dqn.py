@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,11 @@ from dopa.networks.q_networks import QNetwork
 from dopa.replay.buffer import ReplayBuffer, ReplayState
 from dopa.replay.interface import Batch
 from dopa.replay.prioritized import PrioritizedReplayBuffer, priorities_from
-from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
+from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, mask_illegal, select
 from dopa.rl.losses import huber
+from dopa.runtime import counts
 from dopa.runtime.platforms import by_platform
-from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
+from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Tree
 
 ReplayScheme = Literal["uniform", "prioritized"]
 _REPLAYS = {"uniform": ReplayBuffer, "prioritized": PrioritizedReplayBuffer}
@@ -58,6 +59,7 @@ class DQNAgent(ReplayAgent):
         normalize_observations: Standardises numeric fields by running statistics.
     """
 
+    greedy_settings: ClassVar[dict[str, Any]] = {"epsilon_eval": 0.0}
     fixed_epsilon: float | None = None  # in place of the schedule
     draws_plain_batches = True  # but for Monte Carlo returns
 
@@ -109,6 +111,11 @@ class DQNAgent(ReplayAgent):
             raise DopaError(
                 "Monte Carlo returns are read from a ReplayBuffer. Make your replay a subclass of "
                 "that, or leave DQNAgent.monte_carlo_weight unbound."
+            )
+        if monte_carlo_weight and getattr(self.replay, "relabels", False):
+            raise DopaError(
+                "A Monte Carlo return is that of pursuing the episode's own goal, which hindsight "
+                "replay changes. Leave DQNAgent.monte_carlo_weight unbound."
             )
         self._create_network = functools.partial(build, network, spec=spec, encoder=encoder)
         self.network_settings: dict[str, Any] = {"num_actions": spec.num_actions}
@@ -166,6 +173,11 @@ class DQNAgent(ReplayAgent):
             epsilon = self.epsilon(policy.steps)
         return epsilon_greedy(choice_key, q_values, action_mask, epsilon)
 
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        _, observations = self.inputs.prepare(policy, memory, step)
+        q_values = self.q_values(policy.params, observations, jax.random.split(key)[0], False)
+        return {"q_values": q_values, "value": mask_illegal(q_values, step.action_mask).max(-1)}
+
     def best_next_action(self, learner: Learner, batch: Batch, key: Array) -> Array:
         """With the same key, this shares its pass through the target network with `target`."""
         params = learner.target_params
@@ -221,12 +233,12 @@ class DQNAgent(ReplayAgent):
         return learner._replace(params=params, optimizer_state=optimizer_state), priorities, metrics
 
     def sync_target(self, learner: Learner, steps: Array) -> Learner:
-        due = steps // self.target_update_period
+        due = counts.wrapped(steps // self.target_update_period)
         before, synced = (learner.target_params, learner.target_syncs), (learner.params, due)
-        choose = functools.partial(jnp.where, learner.target_syncs < due)
+        choose = functools.partial(jnp.where, due - learner.target_syncs > 0)
         target_params, target_syncs = by_platform(
             # A loop of no or one turn: unlike `cond`, it copies nothing when no sync is due.
-            cpu=lambda: jax.lax.while_loop(lambda carry: carry[1] < due, lambda _: synced, before),
+            cpu=lambda: jax.lax.while_loop(lambda x: due - x[1] > 0, lambda _: synced, before),
             accelerator=lambda: jax.tree.map(choose, synced, before),
         )
         return learner._replace(target_params=target_params, target_syncs=target_syncs)

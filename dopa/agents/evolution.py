@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from dopa.agents.action_head import ActionHead
+from dopa.agents.action_head import ActionHead, probabilities
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
 from dopa.config.parameters import Count, NonNegative, Positive, configurable
@@ -52,6 +52,8 @@ class ESAgent(Declaring):
 
     learns_in_parts = True  # `observe` and `next_generation`, which actors call for themselves
     capabilities: ClassVar[Mapping[str, str]] = {"learns_in_parts": "learn"}
+
+    greedy_settings: ClassVar[dict[str, Any]] = {"sample_actions": False}
 
     def __init__(
         self,
@@ -121,8 +123,7 @@ class ESAgent(Declaring):
         self, policy: Policy, memory: Tree, step: Step, key: Array, *, training: bool
     ) -> tuple[Array, Tree, Tree]:
         def choose(params: Tree, observations: Tree, action_mask: Array, key: Array) -> Array:
-            outputs, _ = apply(self.network, params["network"], observations)
-            distribution = self.head.distribution(params["head"], outputs, action_mask)
+            distribution = self._distribution(params, observations, action_mask)
             return distribution.sample(key) if self.sample_actions else distribution.mode()
 
         memory, observations = self.inputs.prepare(policy, memory, step)
@@ -132,6 +133,11 @@ class ESAgent(Declaring):
         observations, masks = jax.tree.map(lambda x: x[:, None], (observations, step.action_mask))
         keys = jax.random.split(key, self.spec.num_envs)
         return jax.vmap(choose)(policy.params, observations, masks, keys)[:, 0], memory, ()
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        _, observations = self.inputs.prepare(policy, memory, step)
+        distribution = self._distribution(policy.params, observations, step.action_mask)
+        return {"probabilities": probabilities(distribution)}
 
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
         state, is_over = self.observe(state, trajectory), trajectory.steps.is_last[-1].all()
@@ -174,6 +180,10 @@ class ESAgent(Declaring):
         policy = Policy(optax.apply_updates(params, updates), state.next_normalizer, steps)
         blank = jnp.zeros_like(state.returns)
         return State(policy, optimizer_state, jax.random.key_data(key), blank, policy.normalizer)
+
+    def _distribution(self, params: Tree, observations: Tree, action_mask: Array) -> Any:
+        outputs, _ = apply(self.network, params["network"], observations)
+        return self.head.distribution(params["head"], outputs, action_mask)
 
     def _noise(self, state: State, group: Array, size: int) -> Array:
         """[pairs, size], made anew from the seed wherever it is needed."""

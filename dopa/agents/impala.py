@@ -13,6 +13,7 @@ from dopa.config.parameters import Positive, configurable
 from dopa.rl.losses import actor_critic_loss
 from dopa.rl.returns import vtrace
 from dopa.rl.statistics import masked_mean
+from dopa.runtime import counts
 from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory
 
@@ -44,7 +45,8 @@ class ImpalaAgent(A2CAgent):
         self, policy: Policy, memory: Memory, step: Step, key: Array, *, training: bool
     ) -> tuple[Array, Memory, Behavior]:
         action, memory, (value, acted) = super().act(policy, memory, step, key, training=training)
-        return action, memory, Behavior(acted.log_prob, jnp.full(value.shape, policy.steps))
+        steps = jnp.full(value.shape, counts.wrapped(policy.steps))
+        return action, memory, Behavior(acted.log_prob, steps)
 
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
         """Takes any number of environments, so that several actors' rollouts can make one batch."""
@@ -56,7 +58,9 @@ class ImpalaAgent(A2CAgent):
             state.optimizer_state,
             key,
         )
-        lag = masked_mean(jnp.float32(policy.steps - trajectory.extras.steps), is_step)
+        lag = masked_mean(
+            jnp.float32(counts.wrapped(policy.steps) - trajectory.extras.steps), is_step
+        )
         policy = self.inputs.next_policy(policy, params, trajectory)
         return State(policy, optimizer_state), metrics | {"policy_lag": lag}
 

@@ -3,7 +3,7 @@
 Many environments stand in for the replay, and layer normalisation for the target network.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import optax
@@ -16,8 +16,8 @@ from dopa.config.parameters import Count, Fraction, Natural, Positive, configura
 from dopa.networks.applying import apply
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.q_networks import QNetwork
-from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, select
-from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
+from dopa.rl.distributions import decaying_epsilon, epsilon_greedy, greedy, mask_illegal, select
+from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Tree
 
 
 @configurable
@@ -32,6 +32,8 @@ class PQNAgent(RolloutAgent):
         layer_norm: Passed to the network. Turn it off for one that normalises in its own way.
         update_period: Timesteps in a rollout, summed over the environments.
     """
+
+    greedy_settings: ClassVar[dict[str, Any]] = {"epsilon_eval": 0.0}
 
     def __init__(
         self,
@@ -92,6 +94,11 @@ class PQNAgent(RolloutAgent):
         )
         # With the best action's value as the state's, the lambda-return is Peng's Q(lambda).
         return action, select(q_values, greedy(q_values, action_mask)), ()
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        _, observations = self.inputs.prepare(policy, memory, step)
+        q_values = self.q_values(policy.params, observations, jax.random.split(key)[0], False)
+        return {"q_values": q_values, "value": mask_illegal(q_values, step.action_mask).max(-1)}
 
     def loss(self, params: Tree, batch: Examples, key: Array) -> tuple[Array, Metrics]:
         q = select(self.q_values(params, batch.observation, key), batch.action)

@@ -17,9 +17,10 @@ from dopa.config.parameters import Schedule
 from dopa.errors import DopaError
 from dopa.inheritance import Declaring
 from dopa.replay import building
-from dopa.replay.buffer import ReplayBuffer, ReplayState
+from dopa.replay.buffer import ReplayBuffer, ReplayState, split_changing
 from dopa.replay.interface import Batch, Replay
 from dopa.replay.prioritized import PrioritizedReplayBuffer
+from dopa.runtime import counts
 from dopa.runtime.sharding import split_batch
 from dopa.types import (
     Array,
@@ -30,6 +31,7 @@ from dopa.types import (
     Trajectory,
     Tree,
     array_dtype,
+    make_step,
     map_space,
 )
 
@@ -79,6 +81,7 @@ class ReplayAgent(Declaring, abc.ABC):
     draws_plain_batches = True  # so a replay in another process can draw them
     updates_evenly = True  # `updates_per_period` of them in each `update_period`
     actors_compute_priorities = True  # if not, a new transition gets the largest seen
+    observes_in_order = False  # whether `observe` follows each environment from step to step
     capabilities: ClassVar[Mapping[str, str]] = {
         "learns_in_parts": "learn",
         "draws_plain_batches": "draw",
@@ -172,6 +175,14 @@ class ReplayAgent(Declaring, abc.ABC):
         """For work such as a reset. `is_due` and `dopa.when` make it periodic."""
         return learner, {}
 
+    def skip_warmup(self) -> None:
+        """For a replay that is filled from a dataset."""
+        self.min_replay_history = 0
+
+    def logged_extras(self, previous_actions: Array) -> Tree:
+        """For a dataset's timesteps [T, B], what stands in for the extras that `act` returns."""
+        return ()
+
     def fresh_params(self, key: Array) -> Tree:
         """Random weights, the auxiliary ones included."""
         observations = self.inputs.network_example()
@@ -192,7 +203,7 @@ class ReplayAgent(Declaring, abc.ABC):
 
     def is_due(self, period: int, update: Array) -> Array:
         """Whether that update is the first since the steps crossed a multiple of `period`."""
-        before = jnp.where(update > 0, self.steps_at(update - 1), self.min_replay_history)
+        before = counts.where(update > 0, self.steps_at(update - 1), self.min_replay_history)
         return self.steps_at(update) // period > before // period
 
     def steps_at(self, update: Array) -> Array:
@@ -200,10 +211,14 @@ class ReplayAgent(Declaring, abc.ABC):
         if self.updates_evenly:
             periods = update // self.updates_per_period + 1
             return self.min_replay_history + periods * self.update_period
-        steps = jnp.int32(0)  # becomes the last count at which it is not due, one bit at a time
-        for bit in reversed(range(31)):
-            is_early = jnp.uint32(self.updates_due(steps + 2**bit)) <= jnp.uint32(update)
-            steps += is_early * 2**bit
+        is_long = counts.is_long(update)
+        unsigned = counts.LongCount.of if is_long else jnp.uint32
+        steps = 0 * update  # becomes the last count at which it is not due, one bit at a time
+        for bit in reversed(range(counts.LONG_BITS if is_long else 31)):
+            is_early = unsigned(self.updates_due(counts.as_count(steps) + 2**bit)) <= unsigned(
+                update
+            )
+            steps = counts.where(is_early, steps + 2**bit, steps)
         return steps + 1
 
     def init(self, key: Array, start_from: Policy | None = None) -> State:
@@ -239,17 +254,18 @@ class ReplayAgent(Declaring, abc.ABC):
     def learn(self, state: State, trajectory: Trajectory, key: Array) -> tuple[State, Metrics]:
         replay = self.replay.add(state.replay, trajectory)
         first, state = self.updates_due(state.steps), self.observe(state, trajectory)
-        changing, join = _split(replay)
+        changing, join = split_changing(replay)
 
         def update(index: Array, learner: Learner, changing: Tree) -> tuple[Learner, Tree, Metrics]:
             current = join(changing)
             batch = self.draw(current, key, index)
             learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
             if self.replay.has_priorities:
-                changing, _ = _split(self.replay.set_priorities(current, batch, new))
+                changing, _ = split_changing(self.replay.set_priorities(current, batch, new))
             return learner, changing, metrics
 
-        due = Due(first, state.updates - first, self._most_updates(trajectory.is_transition.size))
+        most = self._most_updates(trajectory.is_transition.size)
+        due = Due(first, counts.wrapped(state.updates - first), most)
         learner, changing, metrics = run_updates(update, due, state.learner, changing)
         return self.sync_due_targets(
             state._replace(learner=learner, replay=join(changing))
@@ -261,10 +277,11 @@ class ReplayAgent(Declaring, abc.ABC):
         def update(
             index: Array, learner: Learner, priorities: Array | None
         ) -> tuple[Learner, Array | None, Metrics]:
-            batch = jax.tree.map(lambda x: jnp.asarray(x)[index - first], batches)
+            turn = counts.wrapped(index - first)
+            batch = jax.tree.map(lambda x: jnp.asarray(x)[turn], batches)
             learner, new, metrics = self.train(state._replace(learner=learner), batch, key, index)
             if priorities is not None:
-                priorities = priorities.at[index - first].set(new)
+                priorities = priorities.at[turn].set(new)
             return learner, priorities, metrics
 
         priorities = jnp.zeros_like(batches.weight) if self.replay.has_priorities else None
@@ -281,17 +298,21 @@ class ReplayAgent(Declaring, abc.ABC):
     def draw(self, replay: ReplayState, key: Array, index: Array) -> Batch:
         return self.replay.sample(replay, _keys_of_update(key, index)[0], index)
 
+    def prepare_batch(self, state: State, batch: Batch) -> Batch:
+        batch = split_batch(batch)
+        return batch.map_observations(lambda x, _: self.inputs.normalize(state.normalizer, x))
+
     def train(
         self, state: State, batch: Batch, key: Array, index: Array
     ) -> tuple[Learner, Array, Metrics]:
         # Each update has its own step, and meets the target that a lone environment would.
-        steps, (_, update_key, after_key) = self.steps_at(index), _keys_of_update(key, index)
+        steps = counts.as_count(self.steps_at(index))
+        _, update_key, after_key = _keys_of_update(key, index)
         learner = self.sync_target(state.learner, steps - self.min_replay_history - 1)
-        counts = {"updates": jnp.int32(index), "steps": jnp.int32(steps)}
-        batch = split_batch(batch)
-        batch = batch.map_observations(lambda x, _: self.inputs.normalize(state.normalizer, x))
-        learner, priorities, metrics = self.update(learner._replace(**counts), batch, update_key)
-        learner, more = self._follow_update(learner._replace(**counts), batch, after_key)
+        clock = {"updates": counts.as_count(index), "steps": steps}
+        batch = self.prepare_batch(state, batch)
+        learner, priorities, metrics = self.update(learner._replace(**clock), batch, update_key)
+        learner, more = self._follow_update(learner._replace(**clock), batch, after_key)
         return learner._replace(updates=None, steps=None), priorities, metrics | more
 
     def sync_due_targets(self, state: State) -> State:
@@ -322,30 +343,22 @@ class ReplayAgent(Declaring, abc.ABC):
         frames = map_space(lambda s: jnp.zeros((num_envs, *s.shape), array_dtype(s)), space)
         masked = self.spec.has_action_mask
         mask = jnp.ones((num_envs, self.spec.num_actions), bool) if masked else None
-        step, memory = (
-            Step(frames, numbers, numbers, flags, flags, mask),
-            self.initial_memory(num_envs),
-        )
+        info = _zeros(getattr(self.replay, "blank_info", None), num_envs)
+        step = make_step(frames, numbers, numbers, flags, flags, mask, info)
+        memory, length = self.initial_memory(num_envs), self.rollout_length
         action, _, extras = jax.eval_shape(
             lambda: self.act(policy, memory, step, key, training=True)
         )
-
-        def repeated(tree: Tree, count: int) -> Tree:
-            return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), tree)
-
-        length = self.rollout_length
         return Trajectory(
-            repeated(step, length + 1), repeated(action, length), repeated(extras, length), memory
+            _zeros(step, length + 1), _zeros(action, length), _zeros(extras, length), memory
         )
 
 
-def _split(replay: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
-    """What updates may change, and how to put that back. A loop might copy what it carries."""
-    if isinstance(replay, ReplayState):
-        return replay.priorities, lambda new: replay._replace(priorities=new)
-    return replay, lambda new: new
+def _zeros(tree: Tree, count: int) -> Tree:
+    """For that many of it."""
+    return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), tree)
 
 
 def _keys_of_update(key: Array, index: Array) -> Array:
     """For drawing its batch, for the update, and for what follows it."""
-    return jax.random.split(jax.random.fold_in(key, index), 3)
+    return jax.random.split(jax.random.fold_in(key, counts.wrapped(index)), 3)

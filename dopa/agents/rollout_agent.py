@@ -14,6 +14,7 @@ from dopa.agents.optimizers import gradient_step
 from dopa.errors import DopaError
 from dopa.rl.returns import generalized_advantages
 from dopa.rl.statistics import masked_mean
+from dopa.runtime.reductions import reduce_metrics
 from dopa.runtime.sharding import split_batch
 from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory, Tree
 
@@ -126,7 +127,7 @@ class RolloutAgent(abc.ABC):
         (params, optimizer_state), metrics = jax.lax.scan(update, start, turns)
         # Only now, so that all epochs saw observations as the rollout did.
         policy = self.inputs.next_policy(state.policy, params, trajectory)
-        metrics = jax.tree.map(jnp.mean, metrics) | {"updates": len(minibatches)}
+        metrics = reduce_metrics(metrics) | {"updates": len(minibatches)}
         return State(policy, optimizer_state), metrics
 
     def update(

@@ -28,7 +28,7 @@ from dopa.replay.buffer import ReplayBuffer
 from dopa.replay.interface import Batch
 from dopa.replay.prioritized import priorities_from
 from dopa.rl.distributions import Gaussian, sample_squashed
-from dopa.types import Array, EnvSpec, Metrics, Policy, Tree
+from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Tree
 
 _LOG_STD_RANGE = -20.0, 2.0
 
@@ -152,6 +152,11 @@ class SACAgent(ReplayAgent):
         at_random = jax.random.uniform(warmup_key, distribution.mean.shape, minval=-1, maxval=1)
         is_warming_up = policy.steps < self.min_replay_history
         return jnp.where(is_warming_up, at_random, jnp.tanh(distribution.sample(sample_key)))
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        _, observations = self.inputs.prepare(policy, memory, step)
+        actions = jnp.tanh(self.distribution(policy.params, observations).mean)
+        return {"value": self.q_value(policy.params["critics"], observations, actions)}
 
     def q_value(self, critics: Tree, observations: Tree, actions: Array) -> Array:
         """What the actor maximises."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from dopa.runtime.platforms import by_platform
+from dopa.runtime.reductions import add_metrics, average_metrics, blank_metrics
 from dopa.types import Array, Metrics, Tree
 
 
@@ -18,12 +19,12 @@ class Due(NamedTuple):
 
 
 def run_updates(update: Any, due: Due, *carried: Tree) -> tuple[Tree, Tree, Metrics]:
-    """It averages their metrics."""
+    """It combines their metrics."""
     (first, count, most), update = due, jax.jit(update)
 
     def body(index: Array, carry: Tree) -> Tree:
         learner, priorities, metrics = update(index, *carry[:2])
-        return learner, priorities, jax.tree.map(jnp.add, carry[2], metrics)
+        return learner, priorities, add_metrics(carry[2], metrics)
 
     def kept_if_due(turn: Array, carry: Tree) -> Tree:
         choose = functools.partial(jnp.where, turn < count)
@@ -33,17 +34,19 @@ def run_updates(update: Any, due: Due, *carried: Tree) -> tuple[Tree, Tree, Metr
         """A fixed number. Where episodes ended, the last may not be due, and change nothing."""
         return body(first, carry) if most == 1 else jax.lax.fori_loop(0, most, kept_if_due, carry)
 
-    start = *carried, {name: jnp.float32(0) for name in update.eval_shape(first, *carried)[2]}
+    def due_turns(carry: Tree) -> Tree:
+        return jax.lax.fori_loop(0, count, lambda turn, carry: body(first + turn, carry), carry)
+
+    start = *carried, blank_metrics(update.eval_shape(first, *carried)[2])
     if most is None:
-        end = jax.lax.fori_loop(0, count, lambda turn, carry: body(first + turn, carry), start)
+        end = due_turns(start)
     else:
         end = by_platform(
-            cpu=lambda: jax.lax.fori_loop(first, first + count, body, start),
+            cpu=lambda: due_turns(start),
             accelerator=lambda: jax.lax.cond(count > 0, all_turns, lambda carry: carry, start),
         )
     learner, priorities, sums = end
-    means = {name: total / jnp.maximum(count, 1) for name, total in sums.items()}
-    return learner, priorities, means | {"updates": count}
+    return learner, priorities, average_metrics(sums, count) | {"updates": count}
 
 
 def when(condition: Array, function: Callable[[Tree], Tree], value: Tree) -> Tree:

@@ -1,8 +1,6 @@
 """Reading dopa's own runs, and labelling them so that different settings are never pooled."""
 
-import ast
 import collections
-import contextlib
 import dataclasses
 import json
 import re
@@ -17,6 +15,7 @@ from dopa.errors import DopaError
 
 _NOT_A_VARIANT = "Runner.seed", "game_name", "environment_name"
 _OF_THE_ENVIRONMENT = "Runner.create_environment_fn", "Runner.max_steps_per_episode"
+_CREATOR = "create_environment_fn"
 _CREATORS = [f"create_{kind}_environment" for kind in ("atari", "gym", "pixel", "two_player")]
 _MOST_SETTINGS_IN_A_LABEL = 3
 
@@ -45,13 +44,13 @@ def differing_settings(runs: list[Run]) -> list[str]:
     return sorted(changed - {"Runner.seed"})
 
 
-def read_runs(runs: list[Run], settings: list[str]) -> Iterator[dict[str, Any]]:
+def read_runs(runs: list[Run], settings: list[str], log: str) -> Iterator[dict[str, Any]]:
     for run, agent, game in zip(runs, _labels(runs, False), _labels(runs, True), strict=True):
         names = {"agent": agent, "game": game, "run": run.facts["seed"]}
-        names |= {name: _as_value(run.config.value_of(name)) for name in settings}
+        names |= {name: run.config.plain_value(name) for name in settings}
         names |= {"source": "run", "path": str(run.folder)}
         protocols = {metric: _protocol(run.facts, metric) for metric in (TRAINING, EVALUATION)}
-        for point in _points(run.folder / "metrics.jsonl"):
+        for point in _points(run.folder / log):
             phase = EVALUATION if point["metric"].startswith("eval_") else TRAINING
             yield names | point | {"protocol": protocols[phase]}
 
@@ -68,14 +67,6 @@ def open_run(folder: Path) -> Run:
         ) from None
 
 
-def _as_value(text: str | None) -> Any:
-    """Numbers, flags and strings as such. Anything else stays gin's text."""
-    with contextlib.suppress(ValueError, SyntaxError):
-        if text and isinstance(value := ast.literal_eval(text), int | float | str):
-            return value
-    return text
-
-
 def _points(path: Path) -> Iterator[dict[str, Any]]:
     lines = files.json_lines(path.read_bytes()) if path.exists() else []
     for number, line in enumerate(lines, 1):
@@ -83,7 +74,8 @@ def _points(path: Path) -> Iterator[dict[str, Any]]:
             record = json.loads(line)
             place = {name: int(record[name]) for name in ("iteration", "env_steps")}
             others = (x for x in record if x not in place and isinstance(record[x], int | float))
-            metrics = {x for x in (TRAINING, EVALUATION) if record[x] is not None}.union(others)
+            returns = [TRAINING, EVALUATION] if path.name == "metrics.jsonl" else [TRAINING]
+            metrics = {x for x in returns if record[x] is not None}.union(others)
             yield from (place | {"metric": m, "value": float(record[m])} for m in metrics)
         except (KeyError, TypeError, ValueError):
             raise DopaError(f"Line {number} of {path} is damaged. Mend or remove it.") from None
@@ -109,11 +101,13 @@ def _labels(runs: list[Run], of_environment: bool) -> list[str]:
     first_of_kind: dict[tuple[str, str], Run] = {}
     for name, run in zip(names, runs, strict=True):
         first = first_of_kind.setdefault(run.kind, run)
-        owners = _environments_owners(run) | _environments_owners(first)
+        owners = {*_CREATORS, *_owners_in(run, _CREATOR), *_owners_in(first, _CREATOR)}
+        watchers = _owners_in(run, "callbacks") | _owners_in(first, "callbacks")
         varied[name] |= {
             setting
             for setting in run.config.changes_since(first.config)
             if not (may_change_on_resume(setting) or setting.endswith(_NOT_A_VARIANT))
+            and _owner(setting) not in watchers
             and (setting in _OF_THE_ENVIRONMENT or _owner(setting) in owners) == of_environment
         }
     labels: dict[tuple[str, ...], str] = {}
@@ -126,10 +120,10 @@ def _labels(runs: list[Run], of_environment: bool) -> list[str]:
     return [labels[key] for key in keys]
 
 
-def _environments_owners(run: Run) -> set[str]:
-    """dopa's creators, the run's own, and all that their settings refer to."""
-    owners, bound = set(_CREATORS), run.config.bound
-    texts = [bound.get("dopa.Runner.create_environment_fn", "")]
+def _owners_in(run: Run, parameter: str) -> set[str]:
+    """All that this setting of the Runner's refers to, and that their settings do in turn."""
+    owners, bound = set[str](), run.config.bound
+    texts = [bound.get(f"dopa.Runner.{parameter}", "")]
     while new := {x for text in texts for x in re.findall(r"@(?:[\w.]+[/.])*(\w+)", text)} - owners:
         owners |= new
         texts = [text for setting, text in bound.items() if _owner(setting) in owners]

@@ -1,6 +1,8 @@
 """Finding runs, dopa's or Dopamine's, and reading them into one table."""
 
 import os
+import re
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,12 +10,14 @@ from typing import Any
 
 import pandas as pd
 
+from dopa import remote
 from dopa.analysis import dopa_runs
 from dopa.analysis.table import RETURNS, UNKNOWN_PROTOCOL, describe_protocol, to_table
 from dopa.compat import logs, published_curves
 from dopa.errors import DopaError, did_you_mean
 
 _PARTS_OF_A_RUN = "checkpoints", "logs", "metrics", "pickle", "policies", "tensorboard"
+_LOGS = re.compile(r"(.*/)?(run\.json|config\.gin|(fine_)?metrics\.jsonl|log_\d+|\w+\.pkl)")
 
 
 def read_experiment(
@@ -21,6 +25,7 @@ def read_experiment(
     *more_paths: str | os.PathLike[str],
     metrics: str | Sequence[str] = RETURNS,
     settings: bool = False,
+    fine: bool = False,
 ) -> pd.DataFrame:
     """The training and evaluation returns of every run in these folders or files, at any depth.
 
@@ -30,10 +35,44 @@ def read_experiment(
     Args:
         metrics: Other names in metrics.jsonl to read in place of the returns, or 'all'.
         settings: Adds a column for each setting in which dopa's runs differ.
+        fine: Reads fine_metrics.jsonl, which `Runner.log_period` writes, in place of metrics.jsonl.
     """
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name).resolve()
+
+        def restored(text: str) -> str:
+            return re.sub(rf"{re.escape(str(scratch))}/(\w+)/", r"\1://", text)
+
+        try:
+            rows, columns = _read([_fetch(x, scratch) for x in (path, *more_paths)], settings, fine)
+        except DopaError as error:
+            raise DopaError(restored(error.message)) from None
+    paths = {each: restored(each) for each in {row["path"] for row in rows}}
+    if metrics != "all":
+        wanted = [metrics] if isinstance(metrics, str) else list(metrics)
+        known = {row["metric"] for row in rows}.union(RETURNS)
+        if unknown := [name for name in wanted if name not in known]:
+            hint = did_you_mean(unknown[0], known) or f" There are: {', '.join(sorted(known))}."
+            raise DopaError(f"No run has a value of the metric {unknown[0]!r}.{hint}")
+        rows = [row for row in rows if row["metric"] in wanted]
+    return to_table([row | {"path": paths[row["path"]]} for row in rows], columns)
+
+
+def _fetch(path: str | os.PathLike[str], scratch: Path) -> Path:
+    """Of a folder in object storage, it fetches the logs alone."""
+    if isinstance(location := remote.locate(path), Path):
+        return location
+    folder = scratch / location.scheme / location.path
+    if names := location.names():
+        folder.mkdir(parents=True, exist_ok=True)
+        location.download(filter(_LOGS.fullmatch, names), folder)
+    return folder
+
+
+def _read(tops: list[Path], settings: bool, fine: bool) -> tuple[list[dict[str, Any]], list[str]]:
+    """The rows, and the columns of settings."""
     found: dict[Path, None] = {}
-    for each in path, *more_paths:
-        top = Path(each).expanduser()
+    for top in tops:
         if not top.exists():
             raise DopaError(f"{top} does not exist. Give a run's folder, or a folder of runs.")
         if not (here := dict.fromkeys(run.resolve() for run in _find_runs(top))):
@@ -44,17 +83,15 @@ def read_experiment(
         found |= here
     runs = [dopa_runs.open_run(each) for each in found if each.is_dir()]
     columns = dopa_runs.differing_settings(runs) if settings else []
-    rows = list(dopa_runs.read_runs(runs, columns))
+    log = "fine_metrics.jsonl" if fine else "metrics.jsonl"
+    if fine and (coarse := [each for each in found if not (each / log).exists()]):
+        raise DopaError(
+            f"{coarse[0]} has no {log}. Train it with Runner.log_period, or leave it out."
+        )
+    rows = list(dopa_runs.read_runs(runs, columns, log))
     for file in (each for each in found if each.is_file()):
         rows += _read_dopamine(file)
-    if metrics != "all":
-        wanted = [metrics] if isinstance(metrics, str) else list(metrics)
-        known = {row["metric"] for row in rows}.union(RETURNS)
-        if unknown := [name for name in wanted if name not in known]:
-            hint = did_you_mean(unknown[0], known) or f" There are: {', '.join(sorted(known))}."
-            raise DopaError(f"No run has a value of the metric {unknown[0]!r}.{hint}")
-        rows = [row for row in rows if row["metric"] in wanted]
-    return to_table(rows, columns)
+    return rows, columns
 
 
 def _find_runs(top: Path) -> Iterator[Path]:

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from dopa import downloads, files
+from dopa import downloads, files, remote
 from dopa.checkpoint import trees
+from dopa.checkpoint.model_card import MARK, model_card
 from dopa.config.operative import OperativeConfig
 from dopa.envs.spec_json import spec_from_json, spec_to_json
 from dopa.errors import DopaError
 from dopa.types import EnvSpec, Policy
 
-FORMAT, VERSION = "dopa-policy", 1
+FORMAT, VERSION = "dopa-policy", 2
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
 _ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError  # the last: a password
 
@@ -34,8 +35,7 @@ class StoredPolicy:
 
     @property
     def agent_name(self) -> str:
-        text = self.config.bound.get("dopa.Runner.create_agent_fn", "")
-        return text.removeprefix("@").removeprefix("dopa.") if "@" in text else "the same agent"
+        return _agent_name(self.config) or "the same agent"
 
 
 def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeConfig) -> None:
@@ -44,7 +44,7 @@ def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeC
     for name, array in weights.items():
         if not np.isfinite(array).all():
             raise DopaError(
-                f"At step {policy.steps}, {name} is NaN or infinite, so nothing was saved. "
+                f"At step {int(policy.steps)}, {name} is NaN or infinite, so nothing was saved. "
                 "Lower the learning rate, or clip gradients or rewards."
             )
     archive = io.BytesIO()
@@ -68,6 +68,14 @@ def write_policy(folder: Path, policy: Policy, spec: EnvSpec, config: OperativeC
             and path.name != weights_name
         ):
             path.unlink()
+    if not (card := folder / "README.md").exists() or MARK.encode() in card.read_bytes():
+        text = model_card(_agent_name(config) or "unnamed", spec, config, int(policy.steps))
+        files.write_atomically(card, text.encode())
+
+
+def _agent_name(config: OperativeConfig) -> str | None:
+    text = config.bound.get("dopa.Runner.create_agent_fn", "")
+    return text.removeprefix("@").removeprefix("dopa.") if "@" in text else None
 
 
 def read_policy(
@@ -79,6 +87,8 @@ def read_policy(
         with tempfile.TemporaryDirectory() as scratch:  # not cached: what is there may change
             downloads.download(name, archive := Path(scratch, "policy.zip"), lambda _: None)
             return _read_archive(archive, name)
+    if isinstance(address := remote.locate(name), remote.Address):
+        return _read_remote(address)
     local = files.find_shipped(name, "policies") or Path(name).expanduser()
     if local.suffix == ".zip" and local.is_file():
         return _read_archive(local, name)
@@ -93,7 +103,19 @@ def read_policy(
     )
 
 
-def _read_archive(path: Path, title: str) -> StoredPolicy:
+def _read_remote(address: remote.Address) -> StoredPolicy:
+    if address.path.endswith(".zip") and address.is_file():
+        return _read_archive(io.BytesIO(address.read_bytes()), str(address))
+    for folder in address, address / "policy":
+        if (folder / "policy.json").is_file():
+            return _read_checked(folder, str(folder))
+    raise DopaError(
+        f"{address} holds no policy.json or policy/policy.json that you may read. Give a run's "
+        "folder, once it has written a checkpoint, or its policy folder."
+    )
+
+
+def _read_archive(path: Path | io.BytesIO, title: str) -> StoredPolicy:
     """Nothing is unpacked onto the disk, so the names in it can do no harm."""
     try:
         archive = zipfile.ZipFile(path)

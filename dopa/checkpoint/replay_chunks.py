@@ -1,16 +1,18 @@
 """Replay on disk as compressed chunks, which checkpoints share until their rows change."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
+import cramjam
 import jax
 import numpy as np
-import zstandard
 
 from dopa.checkpoint import plain_data, trees
 from dopa.errors import DopaError
 from dopa.files import checksum, write_atomically
+from dopa.replay.compression import decompressed, decompressed_shapes, stored_like
 from dopa.replay.ring import RemoteRing, Ring
 from dopa.types import Tree
 
@@ -23,7 +25,7 @@ class Chunk(TypedDict):
 
 
 class SavedRing(TypedDict):
-    cursor: int
+    cursor: int  # the ring's `position`
     length: int
     chunk_rows: int
     chunks: list[Chunk]  # the rows after these have never been written
@@ -33,7 +35,7 @@ def save_ring(
     ring: Ring | RemoteRing, earlier: SavedRing | None, folder: Path, prefix: str
 ) -> SavedRing:
     """Writes the chunks that changed since `earlier`, one at a time to keep memory flat."""
-    cursor, length = int(ring.cursor), ring.length
+    cursor, length = ring.position, ring.length
     chunk_rows = (
         earlier["chunk_rows"] if earlier else max(_CHUNK_BYTES * length // ring.num_bytes, 1)
     )
@@ -62,6 +64,22 @@ def restore_ring(ring: Ring | RemoteRing, saved: SavedRing, folder: Path) -> Rin
     return _where_held(ring, _move_cursor, saved["cursor"])[0]
 
 
+def read_in_order(saved: SavedRing, folder: Path) -> Iterator[dict[str, np.ndarray]]:
+    """The rows by name, oldest first, a chunk at a time."""
+    length, size = saved["length"], saved["chunk_rows"]
+    row, end = max(saved["cursor"] + 1 - length, 0), saved["cursor"] + 1
+    while row < end:
+        index, start = divmod(row % length, size)
+        count = min(size - start, length - row % length, end - row)
+        rows = _decode((folder / saved["chunks"][index]["file"]).read_bytes())
+        yield {name: x[start : start + count] for name, x in rows.items()}
+        row += count
+
+
+def _decode(content: bytes) -> dict[str, np.ndarray]:
+    return plain_data.unpack(bytes(cramjam.zstd.decompress(content)))
+
+
 def _where_held(ring: Ring | RemoteRing, function: Any, *arguments: Any) -> tuple[Any, Any]:
     if isinstance(ring, RemoteRing):
         return ring, ring.call(function, *arguments)
@@ -69,19 +87,20 @@ def _where_held(ring: Ring | RemoteRing, function: Any, *arguments: Any) -> tupl
 
 
 def _pack(ring: Ring, start: int, count: int) -> tuple[Ring, bytes]:
-    rows = trees.by_name(_read_rows(ring.rows, start, count))
-    return ring, zstandard.compress(plain_data.pack(rows), level=1)
+    rows = trees.by_name(decompressed(jax.device_get(_read_rows(ring.rows, start, count))))
+    return ring, bytes(cramjam.zstd.compress(plain_data.pack(rows), level=1))
 
 
 def _unpack(ring: Ring, start: int, count: int, content: bytes) -> tuple[Ring, None]:
-    stored = plain_data.unpack(zstandard.decompress(content))
-    part = trees.from_numpy(_read_rows.eval_shape(ring.rows, start, count), stored)
+    old = jax.device_get(_read_rows(ring.rows, start, count))
+    part = stored_like(old, trees.from_numpy(decompressed_shapes(old), _decode(content)))
     rows = jax.block_until_ready(_write_rows(ring.rows, start, part))  # or chunks would queue up
     return ring._replace(rows=rows), None
 
 
-def _move_cursor(ring: Ring, cursor: int) -> tuple[Ring, None]:
-    return ring._replace(cursor=jax.device_put(np.int32(cursor), ring.cursor.sharding)), None
+def _move_cursor(ring: Ring, position: int) -> tuple[Ring, None]:
+    counts = jax.device_put(ring.at_position(position)[1:], ring.cursor.sharding)
+    return Ring(ring.rows, *counts), None
 
 
 @functools.partial(jax.jit, static_argnums=2)

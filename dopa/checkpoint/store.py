@@ -22,9 +22,9 @@ from dopa.files import DamagedFileError
 from dopa.replay.ring import is_ring
 from dopa.types import Tree
 
-FORMAT, VERSION = "dopa-checkpoint", 1
-_SENTINEL = "sentinel_checkpoint_complete"
-_NUMBERED = re.compile(rf"(?:ckpt|{_SENTINEL})\.(\d+)")
+FORMAT, VERSION = "dopa-checkpoint", 2
+SENTINEL = "sentinel_checkpoint_complete"
+_NUMBERED = re.compile(rf"(?:ckpt|{SENTINEL})\.(\d+)")
 _CHUNK = re.compile(r"\d+\.\d+\.\d+\.zst")
 
 
@@ -81,7 +81,7 @@ class CheckpointStore:
                 notice(f"{' '.join(problems)} Using checkpoint {number}.")
             self._latest = checkpoint
             return checkpoint
-        if problems and (not self.awaits_first or any(self.folder.glob(f"{_SENTINEL}.*[0-9]"))):
+        if problems and (not self.awaits_first or any(self.folder.glob(f"{SENTINEL}.*[0-9]"))):
             raise DopaError(
                 "\n".join(problems) + "\nNo checkpoint is usable, so nothing was changed. Restore "
                 f"{self.folder} from a backup, or start again in another --base_dir."
@@ -203,7 +203,7 @@ class CheckpointStore:
         return self.folder / f"ckpt.{number}"
 
     def _sentinel(self, number: int) -> Path:
-        return self.folder / f"{_SENTINEL}.{number}"
+        return self.folder / f"{SENTINEL}.{number}"
 
 
 def _in_place_of(fresh: Any, stored: Any) -> Any:

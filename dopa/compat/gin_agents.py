@@ -21,7 +21,7 @@ def translate_agent(
         for owner, parameters in group.items():
             settings.copy(theirs, owner, parameters)
     if ours != "PPOAgent":
-        settings.copy("ReplayBuffer", "ReplayBuffer", "max_capacity batch_size")
+        settings.copy("ReplayBuffer", "ReplayBuffer", "max_capacity batch_size compress")
         _fit_default_warm_up(settings, theirs, "SACAgent" if ours == "SACAgent" else "DQNAgent")
     if ours == "PPOAgent":
         settings.put("PPOAgent", [], greedy_eval=False)

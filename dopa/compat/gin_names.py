@@ -158,6 +158,8 @@ LAB_OWNERS = {
     ),
     "DeepmindControlPreprocessing": Owner({"action_repeat": 1}),
     "create_brax_environment": Owner({"env_name": None}),
+    "JaxFixedReplayBuffer": Owner({"replay_capacity": 1_000_000, "batch_size": 32}),
+    "OfflineJaxRainbowAgent": Owner({"td_coefficient": 1.0, "bc_coefficient": 0.0}),
     "create_minatar_env": Owner({"game_name": None, "sticky_actions": False}),
     **{f"Minatar{kind}Network": Owner({}) for kind in ("DQN", "Rainbow", "Quantile")},
 }
@@ -184,7 +186,7 @@ OWNERS = {
     "JaxFullRainbowAgent": Owner(_FULL_RAINBOW | _ATOMS, "JaxDQNAgent"),
     "SACAgent": Owner(_ACTOR_CRITIC | _SAC),
     "PPOAgent": Owner(_ACTOR_CRITIC | _PPO),
-    "ReplayBuffer": Owner({"max_capacity": 1_000_000, "batch_size": 32}),
+    "ReplayBuffer": Owner({"max_capacity": 1_000_000, "batch_size": 32, "compress": False}),
     "create_optimizer": Owner(
         {"learning_rate": 6.25e-5, "beta1": 0.9, "beta2": 0.999, "eps": 1.5e-4, "centered": False}
         | {"anneal_learning_rate": False, "anneal_steps": 1_000_000}
@@ -210,7 +212,7 @@ OWNERS = {
     "ClassicControlRainbowNetwork": Owner(_CLASSIC),
     "JaxFourierDQNNetwork": Owner(_BOUNDS | {"fourier_basis_order": 3}),
     "PrioritizedSamplingDistribution": Owner({}),
-    "CollectorDispatcher": Owner({}),
+    "CollectorDispatcher": Owner({"collectors": ("console", "pickle", "tensorboard")}),
     "Checkpointer": Owner({}),
 }
 
@@ -299,7 +301,7 @@ NO_EQUIVALENT = {
     parameter: reason
     for parameters, reason in {
         "observation_shape observation_dtype": "dopa reads it from the environment",
-        "debug_mode summary_writing_frequency collectors collector_allowlist log_every_n "
+        "debug_mode summary_writing_frequency collector_allowlist log_every_n "
         "logging_file_prefix use_legacy_logger fine_grained_print_to_console "
         "log_moe_statistics log_network_statistics log_dormant_statistics "
         "log_action_distributions is_debugging": ("dopa always writes its own logs"),
@@ -401,4 +403,5 @@ DEFAULT_NETWORKS = (
     "PPOActorCriticNetwork",
     "PPODiscreteActorCriticNetwork",
     "SPRNetwork",
+    "ParameterizedRainbowNetwork",
 )

@@ -11,10 +11,8 @@ from dopa.envs.gym import is_usable
 
 _ATARI, _GYM = "create_atari_environment", "create_gym_environment"
 _MINATAR = "create_minatar_env"
-_MISSING = {
-    "create_brax_environment": "Brax",
-    "create_deepmind_control_environment": "DeepMind Control",
-}
+_BRAX, _CONTROL = "create_brax_environment", "create_deepmind_control_environment"
+_CONTROL_TASKS = {"DM-HalfCheetah": ("cheetah", "run")}  # its lab names this, and no package has it
 
 
 def translate_runner(settings: Settings, is_continuous: bool, theirs: str, ours: str) -> bool:
@@ -47,13 +45,13 @@ def translate_runner(settings: Settings, is_continuous: bool, theirs: str, ours:
         creator = settings.get(runner, "create_environment_fn")
     lines = settings.lines(runner, "create_environment_fn")
     name = bare_name(creator) or (_GYM if is_continuous else _ATARI)
-    is_of_a_lab = name in (*_MISSING, _MINATAR) and not is_users(getattr(creator, "name", name))
-    if is_of_a_lab and name in _MISSING:
-        advice = f"{_MISSING[name]} is missing. Bind it to a function that creates a gymnasium Env."
-        raise settings.refusal(runner, "create_environment_fn", advice)
-    if is_of_a_lab:
-        settings.put("Runner", lines, create_environment_fn=Reference(f"dopa.{_GYM}"))
-        _minatar(settings)
+    if name == _GYM and settings.get(_GYM, "environment_name", str | None) in _CONTROL_TASKS:
+        name = _CONTROL
+    labs = {_BRAX: _brax, _CONTROL: _control_suite, _MINATAR: _minatar}
+    if name in list(labs) and not is_users(getattr(creator, "name", name)):
+        settings.put(
+            "Runner", lines, create_environment_fn=Reference(f"dopa.{labs[name](settings)}")
+        )
         return False
     if name not in (_ATARI, _GYM):
         settings.put("Runner", lines, create_environment_fn=creator)
@@ -68,6 +66,22 @@ def translate_runner(settings: Settings, is_continuous: bool, theirs: str, ours:
     return name == _ATARI
 
 
+def translate_logging(settings: Settings, agent: str) -> None:
+    """JSON Lines stand in for the pickles, and are always written."""
+    if lines := settings.lines("CollectorDispatcher", "collectors"):
+        names = settings.get("CollectorDispatcher", "collectors", tuple[str, ...])
+        settings.put("Runner", lines, loggers=[x for x in ("console", "tensorboard") if x in names])
+        for name in sorted(set(names) - {"console", "pickle", "tensorboard"}):
+            settings.differences.append(
+                f"Left out the collector {name!r}. Put a dopa.Logger in Runner.callbacks, such as "
+                "@WandbLogger(), @MLflowLogger() or one of your own."
+            )
+    counts_steps = "PPOAgent" not in lineage(agent)  # that counts rollouts
+    if counts_steps and (lines := settings.lines(agent, "summary_writing_frequency")):
+        period = settings.get(agent, "summary_writing_frequency", Count)
+        settings.put("Runner", lines, log_period=period)
+
+
 def _atari_100k(settings: Settings) -> None:
     runner = "DataEfficientAtariRunner"
     settings.rename(runner, "num_eval_episodes", "Runner", "evaluation_episodes")
@@ -77,11 +91,33 @@ def _atari_100k(settings: Settings) -> None:
     )
 
 
-def _minatar(settings: Settings) -> None:
+def _brax(settings: Settings) -> str:
+    """This and the next two return dopa's creator."""
+    settings.rename(_BRAX, "env_name", _BRAX, "environment_name")
+    return _BRAX
+
+
+def _control_suite(settings: Settings) -> str:
+    domain, task = (settings.get(_CONTROL, name) for name in ("domain_name", "task_name"))
+    lines = settings.lines(_CONTROL, "domain_name task_name")
+    if not lines:
+        lines = settings.lines(_GYM, "environment_name version")
+        domain, task = _CONTROL_TASKS.get(settings.get(_GYM, "environment_name"), (None, None))
+        settings.differences.append(f"The environment is DeepMind Control's {domain}-{task}.")
+    settings.put(_GYM, lines, environment_name=f"dm_control/{domain}-{task}-v0")
+    settings.copy("DeepmindControlPreprocessing", _GYM, "action_repeat")
+    if not settings.get(_CONTROL, "use_image_observations"):
+        return _GYM
+    settings.put(_GYM, settings.lines(_CONTROL, "use_image_observations"), render_size=84)
+    return "create_pixel_environment"
+
+
+def _minatar(settings: Settings) -> str:
     settings.require(_MINATAR, "sticky_actions", False)  # which adds to MinAtar's own
     games = "asterix", "breakout", "freeway", "seaquest", "space_invaders"
     game = settings.choose(_MINATAR, "game_name", games).title().replace("_", "")
     settings.put(_GYM, settings.lines(_MINATAR, "game_name"), environment_name=f"MinAtar/{game}-v0")
+    return _GYM
 
 
 def _atari(settings: Settings) -> None:
@@ -102,9 +138,6 @@ def _atari(settings: Settings) -> None:
 
 def _gym(settings: Settings, agent: str) -> None:
     name, version = settings.get(_GYM, "environment_name", str), settings.get(_GYM, "version", str)
-    if name and name.startswith("DM-") and f"{name}-{version}" not in gymnasium.registry:
-        advice = "DeepMind Control is missing. Name an environment that gymnasium has."
-        raise settings.refusal(_GYM, "environment_name", advice)
     if name and not re.search(r"-v\d+$", name):
         name = _surviving_version(settings, name, version)
     settings.put(_GYM, settings.lines(_GYM, "environment_name version"), environment_name=name)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dopa.compat import gin_names
+from dopa.compat import gin_names, gin_offline
 from dopa.compat.gin_agents import translate_agent
-from dopa.compat.gin_runners import translate_runner
+from dopa.compat.gin_runners import translate_logging, translate_runner
 from dopa.compat.gin_settings import Settings, is_users, lineage
 from dopa.config import macros, names, parsing
 from dopa.config.origins import Origin
@@ -47,10 +47,15 @@ def translate(statements: list[Statement]) -> Translation:
         else:
             kept.append(binding)
 
+    if is_offline := any(each.module.startswith(gin_offline.LAB) for each in their_imports):
+        gin_offline.check_offline(settings, kept)
     is_continuous, theirs, ours, agent_line = _find_agent(settings, their_imports[0].location)
     _let_general_names_stand_in(settings, is_continuous, theirs, their_files)
     is_atari = translate_runner(settings, is_continuous, theirs, ours)
     translate_agent(settings, theirs, ours, [agent_line], is_atari)
+    translate_logging(settings, theirs)
+    if is_offline:
+        gin_offline.translate_offline(settings, theirs)
     if (seed := settings.get(theirs, "seed")) is not None:
         settings.put("Runner", settings.lines(theirs, "seed"), seed=seed)
     elif not any(each.name.endswith("Runner") and each.parameter == "seed" for each in kept):

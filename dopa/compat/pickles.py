@@ -22,7 +22,7 @@ _INERT = re.compile(
     r"optax\.[\w.]+\.(\w+State|MaskedNode)|pandas\.(core|indexes)\.[\w.]+"
     r"|numpy\.ndarray|functools\.partial|builtins\.(list|object|slice)"
 )
-_UNUSED_OPCODES = "INST OBJ EXT1 EXT2 EXT4 PERSID BINPERSID NEWOBJ_EX EMPTY_SET ADDITEMS FROZENSET"
+_UNUSED_OPCODES = "INST OBJ EXT1 EXT2 EXT4 PERSID BINPERSID NEWOBJ_EX FROZENSET"
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,9 +34,10 @@ class Record:
     state: Any = None
 
 
-def read_pickle(path: Path) -> Any:
+def read_pickle(path: Path, unpack: Callable[[bytes], bytes] = bytes) -> Any:
+    """A set comes back as a list."""
     try:
-        content = path.read_bytes()
+        content = unpack(path.read_bytes())
     except OSError as error:
         raise DopaError(f"Cannot read {path}: {error.strerror}.") from None
     try:
@@ -87,6 +88,7 @@ class _Unpickler(pickle._Unpickler):
             "jax._src.device_array.reconstruct_device_array": self._jax_array,
             "flax.core.frozen_dict.FrozenDict": lambda fields: fields,
             "collections.defaultdict": lambda *_: {},
+            "builtins.set": lambda items: items,
             "collections.OrderedDict": lambda: {},
             "copyreg._reconstructor": lambda kind, *_: Record(kind.name),
             "_codecs.encode": lambda text, _: self._bytes(text),
@@ -180,5 +182,7 @@ class _Unpickler(pickle._Unpickler):
         pickle.SETITEM[0]: _set_item,
         pickle.SETITEMS[0]: _set_marked_items,
         pickle.DICT[0]: _dict,
+        pickle.EMPTY_SET[0]: pickle._Unpickler.dispatch[pickle.EMPTY_LIST[0]],
+        pickle.ADDITEMS[0]: pickle._Unpickler.dispatch[pickle.APPENDS[0]],
         pickle.BYTEARRAY8[0]: _bytearray,
     }

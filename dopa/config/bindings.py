@@ -25,6 +25,9 @@ class Key(NamedTuple):
     parameter: str
 
 
+SEED = Key("", "dopa.Runner", "seed")
+
+
 class Bindings:
     """gin's state as an object. While it is `active()`, configurables read from it alone."""
 
@@ -58,6 +61,15 @@ class Bindings:
             bindings.origins = _installed.origins
             for key in set(bindings) - bindings.locations.keys():
                 bindings._forget_origin(key)
+        return bindings
+
+    def with_values(self, changed: dict[Key, Any]) -> "Bindings":
+        """A copy, of which nothing has been read yet."""
+        bindings = copy.copy(self)
+        bindings.values = {owner: dict(values) for owner, values in self.values.items()}
+        bindings.consumed, bindings._singletons = {}, {}
+        for key, value in changed.items():
+            bindings.bind(key, value)
         return bindings
 
     def install(self) -> None:

@@ -31,6 +31,8 @@ _UPKEEP = (
     "reset_ahead",
     "cpus_per_actor",
     "callbacks",
+    "loggers",
+    "log_period",
     "info_keys",
 )
 
@@ -81,10 +83,16 @@ class OperativeConfig:
     def value_of(self, name: str) -> str | None:
         """A setting by its name in `changes_since`, spelt alike wherever it is the same."""
         texts = {_plain(label): text for label, text in (self.defaults | self.bound).items()}
-        value = _literal(texts.get(name))
-        if isinstance(value, tuple):
-            return value[0] and _plain(value[0])
-        return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+        return _spelt_alike(texts.get(name))
+
+    def to_values(self) -> dict[str, Any]:
+        """Every setting, by its name in `changes_since`."""
+        texts = {_plain(label): text for label, text in (self.defaults | self.bound).items()}
+        return {name: _as_value(_spelt_alike(texts[name])) for name in sorted(texts)}
+
+    def plain_value(self, name: str) -> Any:
+        """Numbers, flags and strings as such. Anything else stays gin's text."""
+        return _as_value(self.value_of(name))
 
     def to_gin(self) -> str:
         # The comment also tells the scanner that no escape here needs the benefit of the doubt.
@@ -129,11 +137,16 @@ class OperativeConfig:
 
 def may_change_on_resume(name: str) -> bool:
     """Whether a setting is about the run's length, upkeep or machine, not about what it learns."""
-    return name.removeprefix("Runner.") in _UPKEEP or name.startswith("Checkpointer.")
+    is_storage = name.startswith("Checkpointer.") or name.endswith("ReplayBuffer.compress")
+    return is_storage or name.removeprefix("Runner.") in _UPKEEP
+
+
+def used_keys(bindings: Bindings) -> set[Key]:
+    return {key for key, _, is_bound in _consumed(bindings) if is_bound}
 
 
 def unused_bindings(bindings: Bindings) -> list[str]:
-    used = {key for key, _, is_bound in _consumed(bindings) if is_bound}
+    used = used_keys(bindings)
     return [
         (key.scope if key.selector == MACRO else _label(key, names.short_name))
         + (f" ({bindings.locations[key]})" if key in bindings.locations else "")
@@ -141,6 +154,19 @@ def unused_bindings(bindings: Bindings) -> list[str]:
         for key in bindings
         if key in bindings.overridden or not (key in used or key in bindings.inherited_from)
     ]
+
+
+def _spelt_alike(text: str | None) -> str | None:
+    if isinstance(value := _literal(text), tuple):
+        return value[0] and _plain(value[0])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _as_value(text: str | None) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        if text and isinstance(value := ast.literal_eval(text), int | float | str):
+            return value
+    return text
 
 
 def _consumed(bindings: Bindings) -> Iterator[tuple[Key, Any, bool]]:
@@ -159,7 +185,7 @@ def _consumed(bindings: Bindings) -> Iterator[tuple[Key, Any, bool]]:
             if key is None:
                 yield Key("", selector, parameter), value, False
             else:
-                yield bindings.inherited_from.get(key, key), value, True
+                yield bindings.inherited_from.get(key, key), bindings.get(key), True
 
 
 def _label(key: Key, name_of: Callable[[Configurable], str]) -> str:

@@ -10,6 +10,7 @@ import functools
 import inspect
 import math
 import numbers
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -108,7 +109,9 @@ def _convert(value: Any, hint: Any) -> Any:
         raise ValueError
     if kind is Annotated:
         value = _convert(value, arguments[0])
-        fits = arguments[1].holds(value)
+        fits = _is_traced(value) or arguments[1].holds(value)
+    elif kind is float and _is_traced(value):
+        fits = True
     elif kind is Literal:
         fits = value in arguments
     elif kind is tuple:
@@ -126,6 +129,11 @@ def _convert(value: Any, hint: Any) -> Any:
     if not fits:
         raise ValueError
     return value
+
+
+def _is_traced(value: Any) -> bool:
+    """A fused sweep passes tracers, and checks each run's own numbers too. Workers have no JAX."""
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
 
 
 def _describe(hint: Any) -> str:

@@ -73,6 +73,8 @@ def _resolve(binding: Binding) -> tuple[Key, Any]:
     parameter = names.find_parameter(configurable, parameter_name)
     if isinstance(value, float) and value.is_integer() and _wants_integer(parameter):
         value = int(value)
+    if type(value) is int and 2**31 <= value < 2**63 and configurable.selector.startswith("optax."):
+        value = float(value)  # a long schedule: JAX takes no such integer
     was_unquoted = isinstance(value, str) and not file and not re.search("['\"]", location)
     if was_unquoted and parameter and isinstance(parameter.default, int | float):
         raise DopaError(

@@ -21,6 +21,7 @@ from dopa.trainers.collector import RolloutCollector
 from dopa.trainers.creation import EnvironmentCreator, create_agent, example_timestep
 from dopa.trainers.jax_collector import JaxCollector, JaxRollouts
 from dopa.trainers.jax_environments import JaxEnvironments
+from dopa.trainers.program import with_counts_for
 from dopa.trainers.protocols import Collector
 from dopa.trainers.rewards import RewardTransforms
 from dopa.trainers.settings import RunnerSettings
@@ -49,6 +50,7 @@ class Report(NamedTuple):
     episodes: list[Episode]
     content: Any
     played: Played | None  # for the curriculum
+    seconds: float  # of playing
 
 
 class Actor:
@@ -75,7 +77,9 @@ class Actor:
         self.agent = agent = self._create_agent(self.spec)
         self._transforms = RewardTransforms(settings, self.spec)
         self.compiler = Compiler(jax.devices()[:1], settings.compute_dtype)
-        state = jax.eval_shape(agent.init, jax.random.key(0))
+        state = jax.eval_shape(
+            lambda: with_counts_for(settings, agent, agent.init(jax.random.key(0)))
+        )
         length = length or agent.rollout_length
         acting = Acting(
             agent, self.compiler, self.spec, state, example_timestep(envs), length, Threads.NEVER
@@ -92,6 +96,7 @@ class Actor:
                 self._collector.on_episodes = self._slots.move_on
         self._normalizes = bool(jax.tree.leaves(agent.inputs.initial_normalizer()))
         self._episodes: list[Episode] = []
+        self._seconds = 0.0
         self._fetched: tuple[int, Tree] | None = None
 
     def jit(self, function: Any) -> Any:
@@ -109,7 +114,7 @@ class Actor:
         return self._fetched[1]
 
     def play(self, policy: Policy) -> Trajectory:
-        collector, watched_since = self._collector, -np.inf
+        collector, watched_since, started = self._collector, -np.inf, time.monotonic()
         collector.policy = jax.tree.leaves(policy)
         try:
             while not collector.is_full:
@@ -121,6 +126,7 @@ class Actor:
         finally:
             faulthandler.cancel_dump_traceback_later()
         rollout = collector.take_rollout()
+        self._seconds += time.monotonic() - started
         observations = jax.tree.leaves(rollout.steps.observation) if self._normalizes else []
         if any(abs(x).max() > HUGE for x in observations):
             raise huge_value_error(f"By an actor's step {collector.steps}")
@@ -135,9 +141,9 @@ class Actor:
         return self._transforms.apply(self._transforms.init(key_index), rollout, key_index)[1]
 
     def report(self, steps: Array, content: Any) -> Report:
-        episodes, self._episodes = self._episodes, []
+        episodes, seconds, self._episodes, self._seconds = self._episodes, self._seconds, [], 0.0
         played = self._slots.take_played() if self._slots else None
-        return Report(int(steps), episodes, content, played)
+        return Report(int(steps), episodes, content, played, seconds)
 
     def _create_agent(self, spec: EnvSpec) -> Any:
         return create_agent(self.settings.create_agent_fn, spec)

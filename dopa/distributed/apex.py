@@ -142,6 +142,7 @@ class ApeXTrainer(ActorTrainer):
         in_a_round = self._agent.updates_due(np.int64(self._agent.min_replay_history + one_round))
         self._most_owed = int(in_a_round) + apex.updates_per_fetch
         self._fetches = 0
+        self._latest_batches: Batch | None = None
         self._unsent: tuple[Any, ...] | None = None
         self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
         self._train = compiler.jit(self._trace_train, self._program.threads, donate_argnums=(0, 1))
@@ -191,7 +192,8 @@ class ApeXTrainer(ActorTrainer):
         self._count(report)
         self._replay.add(actor.index, segment)
         state = state._replace(
-            normalizer=self._merge(state.normalizer, statistics), steps=np.int32(self.steps)
+            normalizer=self._merge(state.normalizer, statistics),
+            steps=self._program.count(self.steps),
         )
         self._state = self._state._replace(agent=state)
 
@@ -205,9 +207,14 @@ class ApeXTrainer(ActorTrainer):
         )
         self._state = self._state._replace(agent=state)
         self._updates += self._apex.updates_per_fetch
+        self._latest_batches = drawn.batches
         if self._unsent:  # one late, so that an accelerator has work while they are read
             self._replay.set_priorities(*self._unsent)
         self._unsent = None if priorities is None else (shard, drawn, priorities)
+
+    def _diagnose(self) -> dict[str, Any]:
+        batch = jax.tree.map(lambda x: x[-1], self._latest_batches)
+        return self._program.diagnose(self._state, self._seed, self.steps, batch)
 
     def _lose_shard(self, shard: ActorHandle, label: str) -> None:
         self._note_loss("lost_shards", shard, label, f"its 1/{self._apex.num_shards} of the replay")

@@ -106,7 +106,7 @@ class PopulationTrainer(ActorTrainer):
         self._outcome = Outcome(
             np.concatenate(returns),
             jax.device_get(functools.reduce(self._merge, statistics)),
-            np.int32(self.steps),
+            self._program.count(self.steps),
             self._learning_key_index(),
         )
         state, self.totals = self._step(self._state.agent, self.totals, self._outcome)

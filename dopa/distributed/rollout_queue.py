@@ -106,9 +106,8 @@ class QueueTrainer(ActorTrainer):
         parts = jax.tree.map(lambda *x: np.concatenate(x, 1), *(each[:3] for each in rollouts))
         memory = jax.tree.map(lambda *x: np.concatenate(x), *(each.memory for each in rollouts))
         batch = Trajectory._make([*parts, memory])
-        self._state, self.totals = self._program.learn(
-            self._state, self.totals, batch, self._learning_key_index(), np.int32(self.steps)
-        )
+        key, step = self._learning_key_index(), self._program.count(self.steps)
+        self._state, self.totals = self._program.learn(self._state, self.totals, batch, key, step)
         self._updates += 1
 
     def _lose_actor(self, actor: ActorHandle, label: str) -> None:

@@ -30,12 +30,12 @@ class Drawn(NamedTuple):
 
 class Shard:
     def __init__(
-        self, replay: SegmentReplay, example: StoredTimestep, cursor: int, updates: int
+        self, replay: SegmentReplay, example: StoredTimestep, position: int, updates: int
     ) -> None:
         tune_process()
         self._replay, self._updates = replay, updates
         self._compiler = compiler = Compiler(jax.devices()[:1])
-        init = compiler.jit(lambda: replay.init(example, cursor))
+        init = compiler.jit(lambda: replay.init(example, position))
         check_state_fits(init.eval_shape(), compiler.devices)
         self._state: ReplayState = init()
         self._endings: dict[int, tuple[tuple[int, int], StoredTimestep]] = {}  # by actor
@@ -73,7 +73,7 @@ class Shard:
 
     def describe(self) -> tuple[int, int, int, Tree]:
         ring, priorities = self._state
-        return int(ring.cursor), ring.length, ring.num_bytes, jax.tree.map(np.array, priorities)
+        return ring.position, ring.length, ring.num_bytes, jax.tree.map(np.array, priorities)
 
     def replace_priorities(self, priorities: Tree) -> float:
         self._state = self._state._replace(priorities=self._compiler.put(priorities))

@@ -15,6 +15,7 @@ from dopa.distributed.shard import Drawn, RolloutSegment, Shard
 from dopa.replay.buffer import ReplayState, StoredTimestep
 from dopa.replay.ring import RemoteRing
 from dopa.replay.segments import SegmentReplay
+from dopa.runtime import counts
 from dopa.types import Array
 
 
@@ -22,8 +23,8 @@ from dopa.types import Array
 class _Ledger:
     """What the learner knows of one shard."""
 
-    first_cursor: int = 0
-    successors_cursor: int = 0  # a whole turn past any checkpoint's, so the next rewrites it all
+    first_position: int = 0
+    successors_position: int = 0  # a whole turn past any checkpoint's, so the next rewrites it all
     total_priority: float = 0.0
     adding: int = 0  # calls not yet answered, as is the next
     drawing: int = 0
@@ -32,7 +33,7 @@ class _Ledger:
 @dataclasses.dataclass
 class _ShardRing(RemoteRing):
     ask: Callable[..., Any]
-    cursor: int
+    position: int
     length: int
     num_bytes: int
 
@@ -59,8 +60,8 @@ class ShardedReplay:
         self.ready: collections.deque[tuple[ActorHandle, Drawn]] = collections.deque()
 
         def role_of(index: int) -> Callable[[], Shard]:
-            cursor = self._ledgers[index].first_cursor
-            return functools.partial(Shard, replay, example, cursor, updates_per_fetch)
+            position = self._ledgers[index].first_position
+            return functools.partial(Shard, replay, example, position, updates_per_fetch)
 
         self._shards = ActorPool(
             cluster,
@@ -111,7 +112,7 @@ class ShardedReplay:
                 ledger.total_priority = 0.0
 
         ledger.drawing += 1
-        self._shards.call(shard, "draw", key_index, np.int32(first_update), then=arrive)
+        self._shards.call(shard, "draw", key_index, counts.shortest(first_update), then=arrive)
 
     def set_priorities(self, shard: ActorHandle, drawn: Drawn, priorities: Array) -> None:
         self._shards.call(
@@ -128,9 +129,9 @@ class ShardedReplay:
         states = []
         for shard, ledger in zip(self._shards.members, self._ledgers, strict=True):
             ask = functools.partial(self._shards.ask, shard)
-            cursor, length, num_bytes, priorities = ask("describe")
-            ledger.successors_cursor = cursor + length
-            ring: Any = _ShardRing(ask, cursor, length, num_bytes)
+            position, length, num_bytes, priorities = ask("describe")
+            ledger.successors_position = position + length
+            ring: Any = _ShardRing(ask, position, length, num_bytes)
             states.append(ReplayState(ring, priorities))
         return states
 
@@ -139,9 +140,9 @@ class ShardedReplay:
         for shard, ledger, state in zip(self._shards.members, self._ledgers, states, strict=True):
             priorities = jax.device_get(state.priorities)
             ledger.total_priority = self._shards.ask(shard, "replace_priorities", priorities)
-        self.get_state()  # for the cursors
+        self.get_state()  # for the positions
 
     def _lose(self, shard: ActorHandle, label: str) -> None:
-        cursor = self._ledgers[shard.index].successors_cursor
-        self._ledgers[shard.index] = _Ledger(cursor, cursor)
+        position = self._ledgers[shard.index].successors_position
+        self._ledgers[shard.index] = _Ledger(position, position)
         self._on_loss(shard, label)

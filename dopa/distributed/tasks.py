@@ -5,8 +5,9 @@ import functools
 import pickle
 import socket
 import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from dopa.distributed.cluster import Cluster
 from dopa.distributed.host import ActorConfig
@@ -14,11 +15,7 @@ from dopa.errors import DopaError
 
 _RETRIES, _STOPPING_SECONDS = 3, 60
 
-
-def has_room(cluster: Cluster, cpus: float, gpus: float) -> bool:
-    """Whether any one node has that much, busy or not."""
-    nodes = [node["Resources"] for node in cluster.ray.nodes() if node["Alive"]]
-    return any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes)
+Key = TypeVar("Key")
 
 
 def ask(cluster: Cluster, question: Callable[[], str | None], gpus: float) -> str | None:
@@ -27,24 +24,39 @@ def ask(cluster: Cluster, question: Callable[[], str | None], gpus: float) -> st
     return cluster.ray.get(task.remote(question))
 
 
+def count_room(cluster: Cluster, cpus: float, gpus: float) -> int:
+    """How many such calls the nodes can hold at once, busy or not."""
+    nodes = [node["Resources"] for node in cluster.ray.nodes() if node["Alive"]]
+    needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
+    return sum(min(int(x.get(name, 0) / each) for name, each in needs.items()) for x in nodes)
+
+
 def run(
     cluster: Cluster,
-    calls: Sequence[Callable[[], str | None]],
-    folder: Path,
-    cpus: int,
-    gpus: float,
-) -> Generator[tuple[int, str | None], None, None]:
-    """Each call's index as it ends, with what went wrong. One that is lost starts again.
+    calls: Iterator[tuple[Key, Callable[[], str | None]]],
+    folder: Path | None,
+    resources: tuple[int, float],
+    at_once: float,
+) -> Generator[tuple[Key, str | None], None, None]:
+    """Each call's key as it ends, with what went wrong. One that is lost starts again.
 
-    All nodes must see `folder`. Closing the iterator interrupts the calls, as Ctrl-C would.
+    Closing the iterator interrupts the calls, as Ctrl-C would.
+
+    Args:
+        folder: One that all nodes must see.
+        resources: Each call's CPUs and GPUs.
     """
-    ray = cluster.ray
+    ray, (cpus, gpus) = cluster.ray, resources
     task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1, max_retries=_RETRIES)(_call)
+    running: dict[Any, Key] = {}
     with tempfile.TemporaryDirectory(prefix=".dopa-sweep-", dir=folder) as proof:
-        start = functools.partial(task.remote, cluster.actor_config, Path(proof))
-        running = {start(pickle.dumps(call)): index for index, call in enumerate(calls)}
+        start = functools.partial(task.remote, cluster.actor_config, folder and Path(proof))
         try:
-            while running:
+            while True:
+                while len(running) < at_once and (taken := next(calls, None)):
+                    running[start(pickle.dumps(taken[1]))] = taken[0]
+                if not running:
+                    return
                 for answer in ray.wait(list(running), timeout=1)[0]:
                     try:
                         problem = ray.get(answer)
@@ -65,8 +77,8 @@ def _answer(question: Callable[[], str | None]) -> str | None:
         return error.message
 
 
-def _call(actor_config: ActorConfig, proof: Path, call: bytes) -> str | None:
-    if not proof.is_dir():
+def _call(actor_config: ActorConfig, proof: Path | None, call: bytes) -> str | None:
+    if proof and not proof.is_dir():
         return (
             f"{socket.gethostname()} cannot see {proof.parent}. Choose a --base_dir that all "
             "nodes share, under the same path."

@@ -4,7 +4,7 @@ import abc
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from dopa.distributed.cluster import Cluster
 from dopa.distributed.pool import ActorHandle, ActorPool, Inbox
 from dopa.distributed.starts import count_slots
 from dopa.runtime.keys import Stream, key_index
+from dopa.runtime.totals import Window
 from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.program import TrainerSetup, TrainState
@@ -103,8 +104,8 @@ class ActorTrainer(TrainerBase, abc.ABC):
         ended, self._ended = self._ended, []
         return ended
 
-    def take_metrics(self) -> dict[str, Any]:
-        return super().take_metrics() | self._losses
+    def take_metrics(self, windows: Sequence[Window] = tuple(Window)) -> dict[str, Any]:
+        return super().take_metrics(windows) | self._losses
 
     def get_progress(self) -> Progress:
         own = {"steps": self.steps, "updates": self._updates}
@@ -122,11 +123,15 @@ class ActorTrainer(TrainerBase, abc.ABC):
     def close(self) -> None:
         self._actors.close()
 
+    def _diagnose(self) -> dict[str, Any]:
+        return self._program.diagnose(self._state, self._seed, self.steps)
+
     def _initial_state(self, init_key_index: np.ndarray) -> TrainState:
         return self._program.init(init_key_index, self._setup.start_from)
 
     def _count(self, report: Report) -> None:
         self.steps += report.steps
+        self._pace.count(report.steps, report.seconds)
         self._ended += [(self.steps, episode) for episode in report.episodes]
 
     def _learning_key_index(self) -> np.ndarray:

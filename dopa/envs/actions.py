@@ -1,6 +1,6 @@
 """Turning an agent's action into one of the environment's space, and reading legal-action masks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def _centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return (high + low) / 2, (high - low) / 2
 
 
-def find_action_mask(observation: Any, info: dict[str, Any]) -> Any:
+def find_action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
     if isinstance(observation, dict) and "action_mask" in observation:
         return observation["action_mask"]
     return info.get("action_mask")

@@ -4,7 +4,6 @@ import math
 from typing import Any, Literal
 
 import ale_py
-import cv2
 import gymnasium
 import numpy as np
 from ale_py import roms
@@ -12,6 +11,7 @@ from gymnasium import spaces
 
 from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.envs.atari_names import display_name, find_rom
+from dopa.envs.resizing import Resizer
 from dopa.errors import DopaError
 
 _STICKY_PROBABILITY = 0.25
@@ -126,6 +126,7 @@ class AtariEnv(gymnasium.Env):
         self._strengths: list[float] = []  # and how fast it moved a paddle
         self._steps = 0
 
+        self._resize = Resizer(self.ale.getScreenDims(), (screen_size or 1,) * 2)
         shape = (screen_size, screen_size) if screen_size else (self.ale.getRAMSize(),)
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
         self.action_space = (
@@ -243,4 +244,4 @@ class AtariEnv(gymnasium.Env):
         self.ale.getScreenGrayscale(latest)
         if has_earlier_frame:  # games draw some objects on every other frame
             np.maximum(earlier, latest, out=latest)
-        return cv2.resize(latest, (self._screen_size,) * 2, interpolation=cv2.INTER_AREA)
+        return self._resize(latest)

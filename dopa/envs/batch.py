@@ -33,7 +33,8 @@ class EnvRules:
     reset_ahead: bool = False
     seeds_globals: bool = False  # before each environment is created
     first_index: int = 0  # an actor's environments are numbered after those of earlier actors
-    info_keys: tuple[str, ...] = ()
+    info_keys: tuple[str, ...] = ()  # to log
+    blank_info: dict[str, Any] | None = None  # zeros, for the entries that each timestep carries
 
     def seed_words(self, index: int) -> tuple[int, ...]:
         return self.seed, _STREAMS[self.phase], self.first_index + index
@@ -161,9 +162,10 @@ class EnvBatch:
         envs += [rules.create(create_environment, number)] if rules.reset_ahead else []
         self.instances += map(check_environment, envs)
         arguments = rules.seed_words(number), rules.max_steps_per_episode, rules.use_action_mask
+        more = rules.max_words, rules.info_keys, rules.blank_info
         create_runner: Any = ResetAheadRunner if rules.reset_ahead else EpisodeRunner
         try:
-            self.runners.append(create_runner(*envs, *arguments, rules.max_words, rules.info_keys))
+            self.runners.append(create_runner(*envs, *arguments, *more))
         except DopaError as error:
             raise self._locate(error, index) from None
 

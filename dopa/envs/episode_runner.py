@@ -18,12 +18,12 @@ from dopa.envs.actions import (
     find_action_mask,
     read_action_mask,
 )
-from dopa.envs.info import read_info
+from dopa.envs.info import read_info, stored_info
 from dopa.envs.observations import ObservationReader, map_arrays
 from dopa.envs.seeds import seed_from
 from dopa.envs.text import with_text_as_words
 from dopa.errors import DopaError
-from dopa.types import Start, Step
+from dopa.types import Start, Step, make_step
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -56,9 +56,10 @@ class EpisodeRunner:
         use_action_mask: bool,
         max_words: int,
         info_keys: tuple[str, ...] = (),
+        blank_info: dict[str, np.ndarray] | None = None,
     ) -> None:
         self.env = env
-        self._info_keys = info_keys
+        self._info_keys, self._blank_info = info_keys, blank_info
         self._last_info: dict[str, Any] = {}
         self._seed_words = seed_words
         self._limit = self._max_steps = max_steps_per_episode or math.inf
@@ -110,7 +111,7 @@ class EpisodeRunner:
     def set_state(self, state: dict[str, Any], restore_environment: bool) -> bool:
         """Returns False if the episode in progress had to be cut short."""
         timesteps, episode = (
-            [Step(*timestep) for timestep in state["rows"]],
+            [make_step(*timestep) for timestep in state["rows"]],
             Episode(*state["episode"]),
         )
         is_restored = restore_environment and self._rebuild(state, timesteps[-1], episode)
@@ -160,7 +161,9 @@ class EpisodeRunner:
     def _watch(self, observation: Any, info: dict[str, Any]) -> Step:
         """A timestep whose action is ignored."""
         mask = self._read_mask(observation, info, is_last=False) if self._is_masked else None
-        return Step(self._reader.read(observation), _ZERO, _ONE, False, True, mask)
+        return make_step(
+            self._reader.read(observation), _ZERO, _ONE, False, True, mask, self._blank_info
+        )
 
     def _step(self, action: np.ndarray) -> Step:
         result = interface.step(self.env, self.convert(action))
@@ -174,13 +177,14 @@ class EpisodeRunner:
         is_last = bool(terminated or truncated or self._length >= self._limit)
         if is_last:
             self._last_info = read_info(info, self._info_keys)
-        return Step(
+        return make_step(
             self._reader.read(observation),
             np.float32(reward),
             _ZERO if terminated or is_life_lost else _ONE,
             False,
             is_last,
             self._read_mask(observation, info, is_last) if self._is_masked else None,
+            self._blank_info and stored_info(info, self._blank_info, np),
         )
 
     def _read_mask(self, observation: Any, info: dict[str, Any], is_last: bool) -> Any:

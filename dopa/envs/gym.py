@@ -1,5 +1,6 @@
 """Environments from gymnasium's registry."""
 
+import importlib.util
 import re
 from typing import Any
 
@@ -33,9 +34,9 @@ def create_gym_environment(
             "Bind create_gym_environment.environment_name = 'CartPole-v1'."
         )
     module, _, environment_id = environment_name.strip().rpartition(":")
-    packages.register_package_of(environment_id)
     if module:
         import_named_module(module)
+    packages.register_package_of(environment_id)
     spec = _find_spec(environment_id, may_be_raw_atari=bool(module))
     try:
         # dopa checks every timestep itself; gymnasium's checker would give a traceback.
@@ -71,7 +72,9 @@ class _FixedSeed(gymnasium.Wrapper):
 
 
 def is_usable(spec: registration.EnvSpec) -> bool:
-    """gymnasium keeps some retired ids registered, only to raise an error."""
+    """gymnasium keeps some retired ids registered, and gymnasium-robotics revives them."""
+    if str(spec.entry_point).startswith("gymnasium_robotics.envs.mujoco."):
+        return importlib.util.find_spec("mujoco_py") is not None
     return getattr(spec.entry_point, "__name__", "") != "_raise_mujoco_py_error"
 
 

@@ -1,4 +1,4 @@
-"""What an environment's `info` says of an episode, at its last step."""
+"""What is kept of an environment's `info`: for the logs, and for a replay that asks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,3 +25,16 @@ def read_info(info: Mapping[str, Any], asked: tuple[str, ...]) -> dict[str, Any]
                 "Runner.info_keys."
             )
     return found
+
+
+def stored_info(info: Mapping[str, Any], blank: Mapping[str, Any] | None, numpy: Any) -> Any:
+    """The entries that `blank` has, in its shapes. `numpy` may be jax.numpy."""
+    if blank is None:
+        return None
+    for key, like in blank.items():
+        if key not in info or np.shape(info[key]) != like.shape:
+            raise DopaError(
+                f"The replay stores info[{key!r}], which is {info.get(key, 'missing')!s:.80} here. "
+                f"Give it at every step, with the shape {like.shape}."
+            )
+    return {key: numpy.array(info[key], like.dtype) for key, like in blank.items()}

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.experimental.functional import FuncEnv
 
+from dopa.envs.jax_env import JaxEnv
 from dopa.errors import DopaError
 
 # What gymnasium.make adds. Of these, only the time limit changes what an environment does.
@@ -44,8 +45,13 @@ def check_environment(env: Any) -> gymnasium.Env:
 
 
 def is_functional(env: Any) -> bool:
-    """Whether it is a `FuncEnv`, or gymnasium's shell around one."""
-    return isinstance(getattr(getattr(env, "unwrapped", env), "func_env", env), FuncEnv)
+    """Whether it is a `JaxEnv` or a `FuncEnv`, or a shell around one."""
+    return isinstance(inside_shell(env), JaxEnv | FuncEnv)
+
+
+def inside_shell(env: Any) -> Any:
+    inner = getattr(env, "unwrapped", env)
+    return getattr(inner, "func_env", getattr(inner, "jax_env", inner))
 
 
 def can_compile(env: Any) -> bool:

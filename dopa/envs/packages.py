@@ -5,6 +5,7 @@ An episode must depend on its seed and actions alone, or runs would neither repe
 
 import contextlib
 import importlib
+import importlib.metadata
 import io
 import os
 import sys
@@ -12,10 +13,13 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
+from packaging.version import Version
 
-from dopa.errors import DopaError, missing_extra
+from dopa.envs import control_suite
+from dopa.envs.control_suite import OPENGL_PACKAGES
+from dopa.errors import DopaError, missing_extra, require_extra
 
-OPENGL_PACKAGES = "libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libglu1-mesa libfontconfig1"
+_ROBOTS = "fetch", "hand", "adroit", "franka", "pointmaze", "antmaze"
 
 
 def register_package_of(environment_id: str) -> None:
@@ -28,6 +32,23 @@ def register_package_of(environment_id: str) -> None:
         _import_extra("minigrid", "MiniGrid")
     elif name.startswith("miniworld"):
         _import_miniworld()
+    elif name.startswith(f"{control_suite.NAMESPACE}/"):
+        control_suite.register_tasks()
+    elif name.startswith(_ROBOTS) and environment_id not in gymnasium.registry:
+        require_extra("gymnasium_robotics", environment_id, "robotics", "gymnasium-robotics")
+        require_older_mujoco("gymnasium-robotics", "1.4.2", "3.12", '"mujoco<3.12"')
+        with contextlib.redirect_stderr(io.StringIO()):  # news about one task's past versions
+            importlib.import_module("gymnasium_robotics")
+
+
+def require_older_mujoco(package: str, last_broken: str, below: str, fix: str) -> None:
+    """These packages set no bound themselves, and would fail deep inside."""
+    own, mujoco = (Version(importlib.metadata.version(name)) for name in (package, "mujoco"))
+    if own <= Version(last_broken) and mujoco >= Version(below):
+        raise DopaError(
+            f"{package} {own} does not work with mujoco {mujoco}. Install an earlier one with: pip "
+            f"install {package} {fix}"
+        )
 
 
 def make(spec: registration.EnvSpec, **kwargs: Any) -> gymnasium.Env:

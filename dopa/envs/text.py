@@ -21,7 +21,7 @@ def with_text_as_words(space: Any, max_words: int) -> spaces.Space:
         return spaces.Dict([(key, with_text_as_words(x, max_words)) for key, x in space.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(with_text_as_words(part, max_words) for part in space)
-    if space.dtype is not None and space.dtype.kind == "U":
+    if isinstance(space, Words) or (space.dtype is not None and space.dtype.kind == "U"):
         return Words(min(max_words, getattr(space, "max_length", 0) or max_words))
     return space
 

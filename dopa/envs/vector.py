@@ -31,7 +31,8 @@ class VectorBatch(EnvBatch):
     """
 
     def __init__(self, env: VectorEnv, rules: EnvRules) -> None:
-        self._env, self._info_read = env, (*_INFO_READ, *ALWAYS_LOGGED, *rules.info_keys)
+        self._env, stored = env, rules.blank_info or ()
+        self._info_read = *_INFO_READ, *ALWAYS_LOGGED, *rules.info_keys, *stored
         # ale-py's instances share one metadata dictionary, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         try:

@@ -22,6 +22,7 @@ from dopa.config.bindings import Bindings, Key
 from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.episode_runner import Episode
 from dopa.envs.interface import can_compile
+from dopa.envs.several_agents import as_one_environment
 from dopa.envs.shared_timesteps import SharedTimesteps
 from dopa.errors import DopaError
 from dopa.machine.signals import SIGNALS_BEFORE_THE_END
@@ -78,7 +79,7 @@ class Worker:
                 env = creator()
             if can_compile(env) or isinstance(env, gymnasium.vector.VectorEnv):
                 raise StepsItselfError(f"{env} needs no worker.")
-            return env
+            return as_one_environment(env)
 
         self._env_indices = env_indices
         self._batch = batch = EnvBatch(

@@ -14,6 +14,7 @@ from dopa.exploration.pseudo_counts import (
     inverse_count,
     neighbours,
 )
+from dopa.runtime.counts import MOST_SHORT
 from dopa.types import Array, EnvSpec
 
 CONTEXT = (0, -1), (-1, 0), (-1, -1), (-1, 1)  # left, up and the upper corners; nearest first
@@ -58,6 +59,7 @@ class CTSBonus(PseudoCountBonus):
 
     def observe(self, model: Trees, frame: Array, counts: Array) -> tuple[Trees, Array]:
         """Veness et al. (2012), with their switching rate and Perks's prior."""
+        counts &= model.frames < MOST_SHORT  # its tallies are int32
         pixel, value = np.arange(frame.size)[:, None], frame.reshape(-1, 1)
         path = [jnp.zeros(frame.size, jnp.int32)]
         for neighbour in neighbours(frame, CONTEXT).T:

@@ -85,7 +85,7 @@ class PixelCNNBonus(PseudoCountBonus):
         params, optimizer_state, before = gradient_step(
             self._optimizer, surprise, model.params, model.optimizer_state
         )
-        learned = Model(params, optimizer_state, model.frames + 1)
+        learned = Model(params, optimizer_state, optax.safe_increment(model.frames))
         gain = surprise(params)[1] - before
         inverse = inverse_count(self._gain_scale * gain / jnp.sqrt(learned.frames))
         model = jax.tree.map(lambda new, old: jnp.where(counts, new, old), learned, model)

@@ -4,11 +4,11 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dopa.envs.resizing import area_weights
 from dopa.errors import DopaError
 from dopa.networks.images import channels_last, is_image
 from dopa.rl.statistics import masked_mean
@@ -34,10 +34,7 @@ class PseudoCountBonus(abc.ABC):
         self._scale, self.levels = scale, levels
         sides = jax.eval_shape(self._grey, np.zeros((1, *self._space.shape), np.uint8)).shape[1:]
         self.shape = tuple(min(side, size) for side in sides)
-        self._shrinking = [
-            cv2.resize(np.eye(old, dtype=np.float32), (old, new), interpolation=cv2.INTER_AREA)
-            for old, new in zip(sides, self.shape, strict=True)
-        ]
+        self._shrinking = [*map(area_weights, sides, self.shape)]
 
     @abc.abstractmethod
     def init(self, key: Array) -> Tree:

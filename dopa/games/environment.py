@@ -1,5 +1,6 @@
 """A turn-based game of PettingZoo's, seen from one seat: the other's moves are its dynamics."""
 
+import importlib
 import re
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from dopa.config.bindings import import_named_module
 from dopa.config.parameters import configurable
 from dopa.envs.actions import find_action_mask
-from dopa.errors import DopaError, did_you_mean, missing_extra
+from dopa.errors import DopaError, did_you_mean, missing_extra, require_extra
 from dopa.games.opponents import Opponent, RandomOpponent, create_opponent
 
 
@@ -39,7 +40,7 @@ def create_two_player_environment(
         raise DopaError(
             "No game is chosen. Bind create_two_player_environment.game = 'classic/tictactoe-v3'."
         )
-    created = _make(pettingzoo, game, kwargs) if isinstance(game, str) else game(**kwargs)
+    created = make_game("aec", game, kwargs) if isinstance(game, str) else game(**kwargs)
     if not isinstance(created, pettingzoo.AECEnv):
         raise DopaError(
             f"The game is {created!r:.80}, not a PettingZoo AECEnv. For a ParallelEnv, use "
@@ -145,24 +146,31 @@ class TwoPlayerEnv(gymnasium.Env):
         return observation, info
 
 
-def _make(pettingzoo: Any, game: str, kwargs: dict[str, Any]) -> Any:
+def make_game(kind: Literal["aec", "parallel"], game: str, kwargs: dict[str, Any]) -> Any:
+    import pettingzoo
+
     module, _, name = game.strip().rpartition(":")
     if module:
         import_named_module(module)
+    if name.startswith("mpe/"):
+        require_extra("mpe2", name, "mpe", "mpe2")
+        importlib.import_module("mpe2")
+    registry = getattr(pettingzoo, f"{kind}_registry")
     name = re.sub(r"_(v\d+)$", r"-\1", name)
-    name = f"classic/{name}" if f"classic/{name}" in pettingzoo.aec_registry else name
-    if name not in pettingzoo.aec_registry:
-        hint = did_you_mean(name, pettingzoo.aec_registry)
+    name = f"classic/{name}" if f"classic/{name}" in registry else name
+    if name not in registry:
+        hint = did_you_mean(name, registry)
         raise DopaError(f"PettingZoo has no game {name!r}.{hint or ' Give an id of its registry.'}")
     try:
-        return pettingzoo.make("aec", name, **kwargs)
+        return pettingzoo.make(kind, name, **kwargs)
     except pettingzoo.env_registry.exceptions.FailedToImport as error:
         raise DopaError(f"{name} cannot be created ({error.__cause__}). {error}") from None
     except TypeError as error:
         for key in kwargs:
             if f"__init__() got an unexpected keyword argument '{key}'" in str(error):
+                creator = "two_player" if kind == "aec" else kind
                 raise DopaError(
                     f"{name} has no parameter {key!r}. Correct or remove "
-                    f"create_two_player_environment.{key}."
+                    f"create_{creator}_environment.{key}."
                 ) from None
         raise

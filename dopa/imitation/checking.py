@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from dopa.datasets.demonstration import Demonstration, RecordedEpisode, describe, read
 from dopa.envs import interface
 from dopa.envs.observations import ObservationReader, array_fields
 from dopa.envs.spec_json import space_from_json
 from dopa.errors import DopaError
-from dopa.imitation.demonstration import Demonstration, RecordedEpisode, describe, read
 from dopa.types import EnvSpec, Words, array_dtype
 
 _TOLERANCE = 1e-4  # processors and maths libraries round differently

@@ -15,8 +15,9 @@ from dopa.imitation.checking import load_demonstration
 from dopa.imitation.expert import as_trajectory, stacked
 from dopa.networks.actor_critics import ActorCriticNetwork
 from dopa.networks.building import ModuleFactory
+from dopa.runtime.reductions import reduce_metrics
 from dopa.runtime.sharding import split_batch
-from dopa.types import Array, EnvSpec, Metrics, Policy, Trajectory, Tree
+from dopa.types import Array, EnvSpec, Metrics, Policy, Step, Trajectory, Tree
 
 
 class State(NamedTuple):
@@ -112,8 +113,11 @@ class BCAgent(ActorCriticAgent):
         start = policy.params, state.optimizer_state
         (params, optimizer_state), metrics = jax.lax.scan(update, start, draws)
         policy = Policy(params, policy.normalizer, policy.steps + trajectory.is_transition.sum())
-        metrics = jax.tree.map(jnp.mean, metrics) | {"updates": len(draws)}
+        metrics = reduce_metrics(metrics) | {"updates": len(draws)}
         return State(policy, optimizer_state, expert), metrics
+
+    def estimates(self, policy: Policy, memory: Tree, step: Step, key: Array) -> dict[str, Array]:
+        return super().estimates(policy, memory, step, key) | {"value": None}  # it learns none
 
     def loss(self, params: Tree, batch: Examples, key: Array) -> tuple[Array, Metrics]:
         params = params | {"head": jax.lax.stop_gradient(params["head"])}

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.agents.inputs import Inputs
+from dopa.datasets.demonstration import Demonstration
 from dopa.envs.actions import action_reader
-from dopa.imitation.demonstration import Demonstration
 from dopa.types import EnvSpec, Step, Trajectory, Tree, map_space
 
 

@@ -9,16 +9,17 @@ import gymnasium
 import numpy as np
 
 from dopa.config.parameters import Count, Seed, check
+from dopa.datasets import minari_datasets, recordings
+from dopa.datasets.demonstration import Demonstration, RecordedEpisode, describe, write
+from dopa.datasets.source import ROOM_FOR_WORDS
 from dopa.envs import interface
 from dopa.envs.actions import checked_action, find_action_mask
 from dopa.envs.episode_runner import read_reward
 from dopa.envs.observations import ObservationReader
 from dopa.envs.seeds import seed_from
+from dopa.envs.several_agents import JointEnv
 from dopa.envs.text import with_text_as_words
 from dopa.errors import DopaError
-from dopa.imitation.demonstration import Demonstration, RecordedEpisode, describe, write
-
-_ROOM_FOR_WORDS = 1024  # more than a run gives; the zeros compress to nothing
 
 
 def record_episodes(
@@ -35,12 +36,21 @@ def record_episodes(
     Ctrl-C or an error ends the recording, and all whole steps up to there are still saved.
 
     Args:
+        path: A new .npz file, or 'minari:ID' for a new Minari dataset.
         player: Has `reset(seed)` and `act(observation, action_mask)`, as a loaded policy does.
         max_steps: Cuts each episode short after this many.
     """
     episodes, seed = check("episodes", episodes, Count), check("seed", seed, Seed)
     max_steps = check("max_steps", max_steps, Count | None)
-    description, path = describe(interface.check_environment(env)), _prepare(path)
+    description, name = describe(interface.check_environment(env)), os.fspath(path)
+    if isinstance(env.unwrapped, JointEnv):
+        raise DopaError(
+            "A recording is of one player, and this game has several. Their experience is in the "
+            "replay of an agent that has one, which Runner.dataset reads."
+        )
+    if is_for_minari := name.startswith(minari_datasets.PREFIX):
+        minari_datasets.check_can_write(name, env.observation_space)
+    path = Path(name) if is_for_minari else _prepare(name)
     takes: list[tuple[int, list[Any]]] = []
     try:
         for number in range(episodes):
@@ -49,8 +59,12 @@ def record_episodes(
                 takes[-1][1].append(timestep)
     finally:
         recorded = [_to_episode(seed, timesteps) for seed, timesteps in takes if len(timesteps) > 1]
-        if recorded:
-            write(Demonstration(path, description, recorded))
+        stored = Demonstration(path, description, recorded)
+        if recorded and is_for_minari:
+            spec, logged = recordings.spec_of(stored), recordings.episodes_of(stored)
+            minari_datasets.write_minari(name, spec, logged, env.spec)
+        elif recorded:
+            write(stored)
     return [float(episode.rewards.sum()) for episode in recorded]
 
 
@@ -72,7 +86,7 @@ def _play(
     env: gymnasium.Env, player: Any, seed: int, max_steps: int | None
 ) -> Iterator[tuple[Any, ...]]:
     """Each observation's arrays, with the action, reward and termination that came with it."""
-    reader = ObservationReader(with_text_as_words(env.observation_space, _ROOM_FOR_WORDS))
+    reader = ObservationReader(with_text_as_words(env.observation_space, ROOM_FOR_WORDS))
     observation, info = interface.reset(env, seed)
     player.reset(seed)
     yield reader.read_arrays(observation), None, None, False

@@ -1,14 +1,10 @@
 """Continuous control from images, with the encoder of Yarats et al. (2021) and no decoder."""
 
-import os
-import sys
 from typing import Any, ClassVar
 
 import flax.linen as nn
-import gymnasium
 import jax
 import jax.numpy as jnp
-from gymnasium import wrappers
 
 import dopa
 from dopa import networks, rl
@@ -64,6 +60,8 @@ class PixelSACAgent(dopa.SACAgent):
         epsilon_train: The share of actions that are uniformly random.
         epsilon_decay_period: Steps after the warm-up over which that share falls from 1.
     """
+
+    greedy_settings: ClassVar[dict[str, Any]] = {"epsilon_eval": 0.0}
 
     def __init__(
         self,
@@ -140,40 +138,3 @@ class PixelActorCriticNetwork(nn.Module):
 
         x = _Shared(self.spec, self.encoder)(observations)
         return head(jax.lax.stop_gradient(x), self.num_outputs, 0.01), head(x, 1, 1.0)[:, 0]
-
-
-@configurable
-def create_pixel_environment(
-    screen_size: Count = 84, grayscale: bool = False, action_repeat: Count = 1
-) -> gymnasium.Env:
-    """The environment of `create_gym_environment`, seen only through what it renders.
-
-    Args:
-        action_repeat: Each step takes the action this many times, and sums the rewards.
-    """
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error, and goes on
-    env = dopa.create_gym_environment(render_mode="rgb_array")
-    protocol = {"screen_size": screen_size, "grayscale": grayscale, "action_repeat": action_repeat}
-    protocol = env.metadata.get("protocol", {}) | protocol
-    metadata = env.metadata | {"stack_size": 3, "protocol": protocol}
-    env = wrappers.AddRenderObservation(_Repeated(env, action_repeat))
-    env = wrappers.ResizeObservation(env, (screen_size, screen_size))
-    env = wrappers.GrayscaleObservation(env) if grayscale else env
-    env.metadata = metadata
-    return env
-
-
-class _Repeated(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, times: int) -> None:
-        super().__init__(env)
-        self._times = times
-
-    def step(self, action: Any) -> Any:
-        total = 0.0
-        for _ in range(self._times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info

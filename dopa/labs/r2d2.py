@@ -1,7 +1,7 @@
 """Recurrent Q-learning from replayed sequences, as in R2D2 (Kapturowski et al., 2019)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -65,6 +65,8 @@ class R2D2Agent(dopa.ReplayAgent):
 
     actors_compute_priorities = False  # each would take a pass over a whole sequence
 
+    greedy_settings: ClassVar[dict[str, Any]] = {"epsilon_eval": 0.0}
+
     def __init__(
         self,
         spec: dopa.EnvSpec,
@@ -127,20 +129,26 @@ class R2D2Agent(dopa.ReplayAgent):
         state = jax.tree.map(lambda x: jnp.zeros((num_envs, *x.shape[1:])), self._state_shapes)
         return super().initial_memory(num_envs), Carried(state, jnp.zeros(num_envs, jnp.int32))
 
+    def logged_extras(self, previous_actions: Array) -> Carried:
+        """No state was stored, so the burn-in starts from zeros."""
+        shape = previous_actions.shape
+        state = jax.tree.map(lambda x: jnp.zeros((*shape, *x.shape[1:])), self._state_shapes)
+        return Carried(state, previous_actions)
+
     def fix_epsilon(self, epsilon: float) -> None:
         self.epsilon_start = self.epsilon_train = epsilon
 
     def act(
         self, policy: dopa.Policy, memory: Tree, step: dopa.Step, key: Array, *, training: bool
     ) -> tuple[Array, Tree, Carried]:
-        frames, carried = memory
-        frames, observations = self.inputs.prepare(policy, frames, step)
-        inputs = jax.tree.map(
-            lambda x: x[:, None], (observations, carried.last_action, step.is_first)
-        )
-        q_values, state = self.unroll(policy.params, carried.state, *inputs)
-        action = self.choose(policy, q_values[:, 0], step.action_mask, key, training=training)
-        return action, (frames, Carried(state, action)), carried
+        q_values, frames, state = self._take_in(policy, memory, step)
+        action = self.choose(policy, q_values, step.action_mask, key, training=training)
+        return action, (frames, Carried(state, action)), memory[1]
+
+    def estimates(self, policy: dopa.Policy, memory: Tree, step: dopa.Step, key: Array) -> Tree:
+        q_values = rl.signed_parabolic(self._take_in(policy, memory, step)[0])
+        best = rl.select(q_values, rl.greedy(q_values, step.action_mask))
+        return {"q_values": q_values, "value": best}
 
     def choose(
         self,
@@ -219,12 +227,21 @@ class R2D2Agent(dopa.ReplayAgent):
         return learner._replace(params=params, optimizer_state=optimizer_state), priorities, metrics
 
     def sync_target(self, learner: dopa.Learner, steps: Array) -> dopa.Learner:
-        due = steps // self.target_update_period
+        due = (steps // self.target_update_period).astype(jnp.int32)  # which may wrap around
         return dopa.when(
-            learner.target_syncs < due,
-            lambda each: each._replace(target_params=each.params, target_syncs=jnp.int32(due)),
+            due - learner.target_syncs > 0,
+            lambda each: each._replace(target_params=each.params, target_syncs=due),
             learner,
         )
+
+    def _take_in(self, policy: dopa.Policy, memory: Tree, step: dopa.Step) -> tuple[Tree, ...]:
+        """A timestep's squashed Q-values, and the frames and the recurrent state after it."""
+        frames, carried = memory
+        frames, observations = self.inputs.prepare(policy, frames, step)
+        inputs = observations, carried.last_action, step.is_first
+        inputs = jax.tree.map(lambda x: x[:, None], inputs)
+        q_values, state = self.unroll(policy.params, carried.state, *inputs)
+        return q_values[:, 0], frames, state
 
     def _initialize(self, key: Array, observations: Tree) -> Tree:
         size = len(jax.tree.leaves(observations)[0])

@@ -8,3 +8,8 @@ SIGNALS_BEFORE_THE_END = [
     for name in ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
     if hasattr(signal, name)
 ]
+
+
+def exit_at_once(number: int, _: object) -> None:
+    """A handler that ends the program as the signal would, but through its `finally` blocks."""
+    raise SystemExit(128 + number)

@@ -60,6 +60,10 @@ class JsonLines:
         self._waiting += json.dumps(record, allow_nan=False).encode() + b"\n"
         self.records += 1
 
+    def lines(self) -> list[bytes]:
+        self._file.seek(0)
+        return files.json_lines(self._file.readall() + self._waiting)
+
     def flush(self) -> None:
         while self._waiting:
             del self._waiting[: self._file.write(self._waiting)]

@@ -1,90 +1,57 @@
-"""All that a run writes about its episodes and iterations."""
+"""A run's JSON Lines files, from which every other view of its metrics can be rebuilt."""
 
 import contextlib
-import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
-from dopa.metrics.console import Console, number
-from dopa.metrics.curve import draw_curve
+from dopa.errors import DopaError
 from dopa.metrics.json_lines import JsonLines, Mark, lines_up_to, parse
-from dopa.metrics.tensorboard import TensorBoardLog
 
-_LOGS = "episodes", "metrics"
-_CURVE_SECONDS = 60  # drawing is slow beside a short iteration
+LogName = Literal["episodes", "metrics", "fine_metrics"]
 
 
 class RunLog:
-    """Only `publish`, `draw` and `commit` can fail for the disk, and they can be called again."""
+    """Only `keep_in`, `publish` and `commit` can fail for the disk. They can be called again.
 
-    def __init__(
-        self, folder: Path, title: str, console: Console, summary: dict[str, Any], label: str = ""
-    ) -> None:
-        """`summary` is the checkpoint's, or empty for a new run. `label` leads its lines."""
-        self._label = label
-        self._folder, self._title, self._console = folder, title, console
-        kept = {}
-        for name in _LOGS:
-            kept[name], is_short = lines_up_to(self._path(name), _mark(summary, name))
-            if is_short:
-                console.notice(
-                    f"{label}{name}.jsonl has lost lines since the checkpoint, and keeps that gap."
-                )
-        numbered = enumerate(kept["metrics"], 1)
-        self._records = [parse(self._path("metrics"), line, number) for number, line in numbered]
-        self._logs = {name: JsonLines(self._path(name), kept[name]) for name in _LOGS}
-        self._tensorboard = TensorBoardLog(folder / "tensorboard")
-        self._tensorboard.catch_up(self._records)
-        self._drawn_at = time.monotonic()
+    Args:
+        summary: The checkpoint's, or empty for a new run.
 
-    def add_episode(self, record: dict[str, Any]) -> None:
-        self._logs["episodes"].append(record)
+    Attributes:
+        short: The files that have lost lines since that checkpoint.
+    """
 
-    def add_iteration(self, record: dict[str, Any]) -> None:
-        self._records.append(record)
-        self._logs["metrics"].append(record)
-        self.flush()
-        self._console.say(
-            f"{self._label}Iteration {record['iteration']}: {record['env_steps']:,} steps | "
-            f"train return {number(record['train_average_return'])} | "
-            f"eval return {number(record['eval_average_return'])} | "
-            f"{number(record['train_steps_per_second'], ',.0f')} steps/s"
-        )
+    def __init__(self, folder: Path, summary: dict[str, Any], has_fine_metrics: bool) -> None:
+        self._folder = folder
+        names = list(get_args(LogName))
+        if not (has_fine_metrics or self._path("fine_metrics").exists()):
+            names.remove("fine_metrics")
+        kept = {name: lines_up_to(self._path(name), _mark(summary, name)) for name in names}
+        for name in kept.keys() - {"episodes"}:  # damage is refused before anything is changed
+            self._parse(name, kept[name][0])
+        self.short = [self._path(name).name for name, (_, is_short) in kept.items() if is_short]
+        self._logs = {name: JsonLines(self._path(name), kept[name][0]) for name in names}
+
+    def append(self, name: LogName, record: dict[str, Any]) -> None:
+        self._logs[name].append(record)
+
+    def read(self, name: LogName) -> list[dict[str, Any]]:
+        if name not in get_args(LogName):
+            raise DopaError(f"A run has no log {name!r}. Choose from {get_args(LogName)}.")
+        return self._parse(name, self._logs[name].lines()) if name in self._logs else []
 
     def keep_in(self, folder: Path) -> None:
         """Writes there from now on, beginning with all that is missing."""
-        is_elsewhere, self._folder = folder != self._folder, folder
+        self._folder = folder
         for name, log in self._logs.items():
             log.keep_at(self._path(name))
-        if is_elsewhere or self._tensorboard.is_lost:
-            self._tensorboard.close()
-            self._tensorboard = TensorBoardLog(folder / "tensorboard")
-            self._tensorboard.catch_up(self._records)
 
     def publish(self) -> None:
         for log in self._logs.values():
             log.flush()
-        self._tensorboard.catch_up(self._records)
-        if time.monotonic() - self._drawn_at >= _CURVE_SECONDS:
-            self.draw()
-
-    def draw(self) -> None:
-        draw_curve(self._folder / "curve.png", self._title, self._records)
-        self._drawn_at = time.monotonic()
-
-    def show_curve(self) -> None:
-        for label, name in (
-            ("Evaluation", "eval_average_return"),
-            ("Training", "train_average_return"),
-        ):
-            if values := [record[name] for record in self._records if record[name] is not None]:
-                self._console.show_curve(f"{label} return by iteration:", values)
-                return
 
     def flush(self) -> None:
         with contextlib.suppress(OSError):  # the next `publish` or `commit` meets it again
-            for log in self._logs.values():
-                log.flush()
+            self.publish()
 
     def commit(self) -> dict[str, Any]:
         """For the checkpoint's summary."""
@@ -97,14 +64,16 @@ class RunLog:
         self.flush()
         for log in self._logs.values():
             log.close()
-        self._tensorboard.close()
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.jsonl"
 
+    def _parse(self, name: str, lines: list[bytes]) -> list[dict[str, Any]]:
+        return [parse(self._path(name), line, number) for number, line in enumerate(lines, 1)]
+
 
 def _mark(summary: dict[str, Any], name: str) -> Mark:
-    if not summary:
+    if name not in summary.get("log_lengths", {}):
         return Mark()
     records = summary.get("log_records", {}).get(name)
     return Mark(summary["log_lengths"][name], records, summary["env_steps"])

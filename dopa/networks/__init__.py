@@ -1,5 +1,6 @@
 """Flax Linen modules. All take a batch of observations, with a last axis for stacked frames."""
 
+from dopa.networks.actor_critics import CriticNetwork, DeterministicActorNetwork
 from dopa.networks.applying import apply, is_training
 from dopa.networks.building import ModuleFactory, build, initialize
 from dopa.networks.encoders import DefaultEncoder, ImpalaResNet, encode
@@ -12,8 +13,10 @@ __all__ = [
     "GRU",
     "LSTM",
     "Conv",
+    "CriticNetwork",
     "DefaultEncoder",
     "Dense",
+    "DeterministicActorNetwork",
     "ImpalaResNet",
     "ImplicitQuantileNetwork",
     "Layer",

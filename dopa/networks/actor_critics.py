@@ -80,6 +80,23 @@ class GaussianActorNetwork(nn.Module):
 
 
 @configurable
+class DeterministicActorNetwork(nn.Module):
+    """Observations to actions in [-1, 1], [batch, num_outputs]."""
+
+    spec: EnvSpec
+    num_outputs: int
+    encoder: ModuleFactory | None = None
+    hidden_units: HiddenUnits = None
+
+    @nn.compact
+    def __call__(self, observations: Tree) -> Array:
+        x = encode(self.encoder, self.spec, _XAVIER, observations)
+        x = _hidden(x, hidden_sizes(self.hidden_units, self.spec, 256), _XAVIER)
+        # Small, or tanh would start out saturated wherever observations are large.
+        return nn.tanh(Dense(self.num_outputs, nn.initializers.orthogonal(0.01))(x))
+
+
+@configurable
 class CriticNetwork(nn.Module):
     """Observations and flat actions to values [batch], or to quantiles [batch, num_atoms]."""
 

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 
 from dopa.networks.layers import Conv, Dense
 from dopa.types import Array, Tree
+
+_WIDEST_EXACT = 4096  # beyond, an eigendecomposition costs more than the updates between two
 
 
 class Factors(NamedTuple):
@@ -90,14 +93,33 @@ def identity_like(curvature: Curvature) -> Curvature:
     )
 
 
-def decompose(layers: dict[str, Factors]) -> dict[str, Factors]:
-    """Each factor as its eigenvalues and eigenvectors, in which damping is exact."""
+def decompose(layers: dict[str, Factors], damping: float) -> dict[str, Factors]:
+    """Each factor as scales and vectors: its eigenvalues and eigenvectors, unless it is wide."""
+    return {
+        path: Factors(
+            _eigen(x.inputs) if len(x.inputs) <= _WIDEST_EXACT else _damped_root(x, damping),
+            _eigen(x.gradients),
+        )
+        for path, x in layers.items()
+    }
 
-    def eigen(matrix: Array) -> tuple[Array, Array]:
-        values, vectors = jnp.linalg.eigh(matrix)
-        return jnp.maximum(values, 0), vectors
 
-    return jax.tree.map(eigen, layers)
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(matrix)
+    return jnp.maximum(values, 0), vectors
+
+
+def _damped_root(factors: Factors, damping: float) -> tuple[Array, Array]:
+    """Martens and Grosse's factored damping (section 6.3), which needs only a Cholesky factor.
+
+    With these, `precondition` inverts (inputs + a I) x (gradients + damping / a I).
+    """
+    inputs, gradients = (jnp.diagonal(x).mean() for x in factors)
+    balance = jnp.clip(inputs / (gradients + 1e-30), 1e-6, 1e6)
+    identity = jnp.eye(len(factors.inputs))
+    a = jnp.maximum(jnp.sqrt(balance * damping), 1e-6 * jnp.trace(factors.inputs))  # > rounding
+    lower = jnp.linalg.cholesky(factors.inputs / a + identity, symmetrize_input=False)
+    return jnp.full(len(identity), a), solve_triangular(lower, identity, trans="T", lower=True)
 
 
 def precondition(

@@ -31,10 +31,13 @@ class LayerStyle:
 class Dense(Layer):
     features: int
     kernel_init: Initializer = nn.initializers.lecun_normal()
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
+        if not self.use_bias:
+            return multiply(x, kernel)
         return multiply(x, kernel) + self.param("bias", nn.initializers.zeros, (self.features,))
 
 

@@ -16,7 +16,7 @@ from dopa.runtime.precision import IS_BFLOAT16, multiply_in_bfloat16
 from dopa.types import Array
 
 _conv = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-_LARGE_KERNEL, _FEW_ROWS = 2**20, 64
+_LARGE_KERNEL, _FEW_ROWS, _SHORT_SUM = 2**20, 64, 4
 
 
 def multiply(x: Array, kernel: Array) -> Array:
@@ -38,6 +38,21 @@ def convolve(images: Array, kernel: Array, stride: int, mode: str) -> Array:
     return _convolve(images, kernel, stride=stride, mode=mode)
 
 
+def _matmul(x: Array, kernel: Array) -> Array:
+    """A short sum is written out for the CPU, which then fuses it with what follows.
+
+    For gradients only. XLA may compute it twice with different rounding, and the gradient of a
+    `max` over such activations would then find no element that equals the largest.
+    """
+
+    def written_out(x: Array, kernel: Array) -> Array:
+        return functools.reduce(jnp.add, (x[:, i, None] * kernel[i] for i in range(len(kernel))))
+
+    if not 0 < len(kernel) <= _SHORT_SUM:
+        return x @ kernel
+    return jax.lax.platform_dependent(x, kernel, cpu=written_out, default=jnp.matmul)
+
+
 def _multiply_backward(x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
     def on_cpu() -> Array:
         """JAX's own rule yields the kernel's gradient transposed, and then copies all of it."""
@@ -46,7 +61,7 @@ def _multiply_backward(x: Array, kernel: Array, gradient: Array) -> tuple[Array,
         return barrier(x.T) @ gradient
 
     for_kernel = jax.lax.platform_dependent(cpu=on_cpu, default=lambda: x.T @ gradient)
-    return gradient @ kernel.T, for_kernel
+    return _matmul(gradient, kernel.T), for_kernel
 
 
 def _large_forward(x: Array, kernel: Array) -> Array:

@@ -18,17 +18,21 @@ from dopa.config.parameters import Count, Seed, check
 from dopa.envs.atari_names import find_rom
 from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.interface import can_compile
+from dopa.envs.observations import stack
+from dopa.envs.several_agents import by_agent
 from dopa.envs.text import number_words
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
+from dopa.policy.batches import Prediction, predict_step, unbatch
 from dopa.policy.own_config import OwnConfig
+from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.trainers.creation import create_agent
 from dopa.trainers.evaluation import SteppedEvaluator, evaluation_act
 from dopa.trainers.jax_environments import JaxEnvironments
 from dopa.trainers.jax_evaluation import EvaluationProgram, JaxEvaluator
 from dopa.trainers.protocols import Evaluator
 from dopa.trainers.standalone import StandalonePolicy
-from dopa.types import Agent, EnvSpec, Tree, Words, array_dtype, map_space
+from dopa.types import Agent, Array, EnvSpec, Step, Tree, Words, array_dtype, map_space
 
 
 def load_policy(
@@ -38,32 +42,34 @@ def load_policy(
     seed: int = 0,
     allow_imports: bool = False,
     create_agent_fn: Callable[[EnvSpec], Agent] | None = None,
+    greedy: bool = False,
 ) -> "LoadedPolicy":
     """Loads a trained policy. It needs no environment, and leaves gin's bindings alone.
 
     Args:
         path: A run's folder; a policy folder, also as a .zip file or the https address of one;
-            one of dopa's own, such as 'dopa:pong'; a checkpoint of Dopamine's; or the name of a
-            published one, such as 'dopamine:rainbow/qbert/1'.
+            any of these in gs://, s3:// or hf://; one of dopa's own, such as 'dopa:pong'; a
+            checkpoint of Dopamine's; or a published one's name, as in 'dopamine:rainbow/qbert/1'.
         game: The Atari game to play, where the checkpoint does not say or to try another.
         seed: For the policy's random choices.
         allow_imports: Imports the modules that the policy names, which runs their code. Without
             it, import the module of a custom agent or network yourself first.
         create_agent_fn: For a run whose agent came from Python objects that gin has no name for.
+        greedy: Always takes its best action, even if the run's evaluation explored or sampled.
     """
     seed, rom = check("seed", seed, Seed), None if game is None else find_rom(game)
     stored = read_any_policy(path)
     config = OwnConfig(stored, allow_imports)
     if rom:
         config.choose_game(rom)
-    return LoadedPolicy(stored, config, seed, create_agent_fn)
+    return LoadedPolicy(stored, config, seed, create_agent_fn, greedy)
 
 
 class LoadedPolicy(StandalonePolicy):
     """Acts exactly as the run's evaluation did."""
 
     def __init__(
-        self, stored: StoredPolicy, config: OwnConfig, seed: int, create_agent_fn: Any
+        self, stored: StoredPolicy, config: OwnConfig, seed: int, create_agent_fn: Any, greedy: bool
     ) -> None:
         self.spec = stored.spec
         self._config = config
@@ -71,6 +77,7 @@ class LoadedPolicy(StandalonePolicy):
             self._agent = create_agent(
                 create_agent_fn or config.runner_setting("create_agent_fn"), self.spec
             )
+            vars(self._agent).update(getattr(self._agent, "greedy_settings", {}) if greedy else {})
             shapes = jax.eval_shape(lambda: self._agent.policy(self._agent.init(jax.random.key(0))))
         try:
             policy = jax.device_put(trees.from_numpy(shapes, stored.weights))
@@ -81,6 +88,46 @@ class LoadedPolicy(StandalonePolicy):
             ) from None
         act = self._config.compile(evaluation_act(self._agent))
         super().__init__(self.spec, act, policy, self._agent.initial_memory(1), seed)
+
+    def reset(self, seed: int | None = None) -> None:
+        super().reset(seed)
+        self._batch_memory: dict[int, Tree] = {}  # by the batch's size
+
+    def predict(
+        self, observations: Any, is_first: Any = None, action_masks: Any = None
+    ) -> Prediction:
+        """Takes one timestep in each of several environments, remembering each one's episode.
+
+        Args:
+            observations: A list, or a batch as a vector environment gives it.
+            is_first: Which of them begin an episode. After `reset`, all do.
+        """
+        given = unbatch(self.spec.observation_space, observations)
+        count, is_new = len(given), not self._batch_memory
+        masks = [None] * count if action_masks is None else list(action_masks)
+        flags = np.zeros(count, bool) if is_first is None else np.array(is_first, bool)
+        if (len(masks), *flags.shape) != (count, count):
+            raise DopaError(f"is_first and action_masks need one entry for each of the {count}.")
+        if count not in self._batch_memory:
+            if jax.tree.leaves(self._batch_memory):
+                raise DopaError("The batch has changed its size. Call reset() first.")
+            self._batch_memory = {count: self.initial_memory(count)}
+        step = stack([*map(self._timestep, given, masks, flags | is_new)])
+        key = key_index(self._seed, Stream.EVALUATE, self._timesteps)
+        outputs, memory = self._predict(self._policy, self._batch_memory[count], step, key)
+        self._batch_memory[count], self._timesteps = memory, self._timesteps + 1
+        outputs = {name: np.array(x) for name, x in outputs.items()}
+        return Prediction(
+            **outputs | {"action": np.array([*map(self._convert, outputs["action"])])}
+        )
+
+    def initial_memory(self, batch_size: int) -> Tree:
+        return self._agent.initial_memory(batch_size)
+
+    def trace_step(self, memory: Tree, step: Step, key: Array) -> tuple[dict[str, Array], Tree]:
+        """`predict` as a pure function in float32, for an exporter."""
+        with self._config.active():
+            return predict_step(self._agent, self._policy, memory, step, key)
 
     def q_values(self, states: Any, taus: Any = None) -> np.ndarray:
         """[batch, actions] for a batch of observations, with a last axis if frames are stacked.
@@ -145,8 +192,9 @@ class LoadedPolicy(StandalonePolicy):
                 envs = cleanup.enter_context(
                     contextlib.closing(self._batch(first, num_envs, rules))
                 )
-                memory = self._agent.initial_memory(envs.spec.num_envs)
-                evaluation = SteppedEvaluator(self._act, memory, envs, self._seed)
+                seen = by_agent(envs, rules.use_action_mask)
+                memory = self._agent.initial_memory(seen.spec.num_envs)
+                evaluation = SteppedEvaluator(self._act, memory, seen, self._seed)
             if video is not None:
                 from dopa.video.camera import Camera  # slow to import
 
@@ -164,6 +212,14 @@ class LoadedPolicy(StandalonePolicy):
         if isinstance(first, VectorEnv):
             return VectorBatch(first, rules)
         return EnvBatch(self.create_environment, num_envs, rules, first=first)
+
+    @functools.cached_property
+    def _predict(self) -> Callable[..., Any]:
+        return self._config.compile(
+            lambda policy, memory, step, key_index: predict_step(
+                self._agent, policy, memory, step, key_for(key_index)
+            )
+        )
 
     @functools.cached_property
     def _q_values(self) -> Callable[..., Any]:

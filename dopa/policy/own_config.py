@@ -16,12 +16,13 @@ from dopa.config.parameters import Count, check
 from dopa.envs import running_statistics
 from dopa.envs.interface import check_environment, name_of
 from dopa.envs.observations import sees_the_same
+from dopa.envs.several_agents import JointEnv
 from dopa.envs.text import MAX_WORDS, with_text_as_words
 from dopa.errors import DopaError
 from dopa.runtime.compiler import Compiler, Threads
 from dopa.runtime.devices import default_devices
 from dopa.runtime.precision import ComputeDtype
-from dopa.trainers.jax_environments import as_gym_environment
+from dopa.trainers.jax_shells import as_gym_environment
 
 _GAME = Key("eval", "dopa.create_atari_environment", "game_name")
 
@@ -76,11 +77,17 @@ class OwnConfig:
                 "--game=Pong or load_policy(path, game='Pong')."
             )
         with self.active(), gin.config_scope("eval"):
-            env = as_gym_environment(self.runner_setting("create_environment_fn")())
+            if (create := self.runner_setting("create_environment_fn")) is None:
+                raise DopaError(
+                    f"{self._stored.folder} learned from a dataset, with no environment. Create "
+                    "one yourself, and call the policy's act."
+                )
+            env = as_gym_environment(create())
             is_vector = isinstance(env, VectorEnv)
             env = env if is_vector else check_environment(env)
         for name in "observation_space", "action_space":
-            given = getattr(env, f"single_{name}" if is_vector else name)
+            is_joint = isinstance(env, JointEnv)
+            given = getattr(env, f"single_{name}" if is_vector or is_joint else name)
             given = with_text_as_words(given, self.max_words)
             trained = getattr(self._stored.spec, name)
             if not (given == trained if name == "action_space" else sees_the_same(given, trained)):

@@ -1,6 +1,6 @@
 """Replay that stores each observation once, and builds stacks and n-step returns on sampling."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from dopa.config.parameters import Count, Fraction, Natural, configurable
 from dopa.errors import DopaError
 from dopa.inheritance import Declaring
+from dopa.replay.compression import FrameStore, decompressed
 from dopa.replay.interface import Batch, SequenceBatch
 from dopa.replay.ring import Ring
 from dopa.replay.schedules import checked_range, value_at
@@ -48,6 +49,7 @@ class ReplayBuffer(Declaring):
         batch_size: Transitions in an update.
         sequence_length: A batch's `sequence` holds this many steps from each transition on.
         burn_in: And this many timesteps before it. An agent that needs these two sets them itself.
+        compress: Keeps the observations compressed, in the host's memory. Batches are the same.
     """
 
     has_priorities = False
@@ -65,6 +67,7 @@ class ReplayBuffer(Declaring):
         batch_size: Count = 32,
         sequence_length: Natural = 0,
         burn_in: Natural = 0,
+        compress: bool = False,
     ) -> None:
         self.num_envs = num_envs
         self.stack_size = stack_size
@@ -74,6 +77,7 @@ class ReplayBuffer(Declaring):
         self.batch_size = batch_size
         self.sequence_length = sequence_length
         self.burn_in = burn_in
+        self.frame_store = FrameStore() if compress else None
         checked_range("The agent's gamma", gamma, Fraction)
         _, self.longest_horizon = checked_range(
             "The agent's update_horizon", update_horizon, Count, is_rounded=True
@@ -90,21 +94,32 @@ class ReplayBuffer(Declaring):
                 f"ReplayBuffer.max_capacity = {self.max_capacity} is too small for "
                 f"{self.num_envs} environments. Raise it to {needed * self.num_envs} or more."
             )
-        return ReplayState(Ring.empty(jax.tree.map(lambda x: x[0], to_stored(example)), length))
+        return ReplayState(
+            self.empty_ring(jax.tree.map(lambda x: x[0], to_stored(example)), length)
+        )
+
+    def empty_ring(self, example: StoredTimestep, length: int) -> Ring:
+        if not self.frame_store:
+            return Ring.empty(example, length)
+        ring = Ring.empty(example._replace(observation=None), length)
+        observation = self.frame_store.empty(example.observation, length)
+        return ring._replace(rows=ring.rows._replace(observation=observation))
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         return state._replace(ring=state.ring.write(to_stored(trajectory)))
 
     def sample(self, state: ReplayState, key: Array, update: Array = 0) -> Batch:
+        return self.gather(state.ring, self.draw_slots(state.ring, key), update)
+
+    def draw_slots(self, ring: Ring, key: Array) -> Array:
         """Uniform over the stored transitions, of which there must be one.
 
         Each entry is the first of its random slots that starts a transition, on any platform.
         """
-        slot = by_platform(
-            cpu=lambda: self._draw_in_turn(state.ring, key),
-            accelerator=lambda: self._draw_at_once(state.ring, key),
+        return by_platform(
+            cpu=lambda: self._draw_in_turn(ring, key),
+            accelerator=lambda: self._draw_at_once(ring, key),
         )
-        return self.gather(state.ring, slot, update)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
         return state
@@ -150,7 +165,7 @@ class ReplayBuffer(Declaring):
         place, env_index = jnp.divmod(slot, self.num_envs)
         if offsets is not None:
             place, env_index = place[:, None] + offsets, env_index[:, None]
-        return jax.tree.map(lambda x: x[place % ring.length, env_index], tree)
+        return decompressed(jax.tree.map(lambda x: x[place % ring.length, env_index], tree))
 
     def _observation_at(self, ring: Ring, slot: Array) -> Tree:
         if self.stack_size == 1:
@@ -222,6 +237,13 @@ class ReplayBuffer(Declaring):
         counts = jnp.cumsum(may_be_sampled[:, None] & ~ring.rows.is_last)
         rank = jax.random.randint(key, (self.batch_size,), 0, counts[-1])
         return jnp.searchsorted(counts, rank, side="right", method="scan_unrolled")
+
+
+def split_changing(replay: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
+    """What updates may change, and how to put that back. A loop might copy what it carries."""
+    if isinstance(replay, ReplayState):
+        return replay.priorities, lambda new: replay._replace(priorities=new)
+    return replay, lambda new: new
 
 
 def to_stored(trajectory: Trajectory) -> StoredTimestep:

@@ -56,7 +56,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def to_leaves(self, priorities: Array) -> Array:
         """What the sum tree holds for an agent's priorities."""
-        return priorities if self.priority_exponent == 1 else priorities**self.priority_exponent
+        return priorities if _is(self.priority_exponent, 1) else priorities**self.priority_exponent
 
     def add(self, state: ReplayState, trajectory: Trajectory) -> ReplayState:
         priorities = jnp.where(trajectory.is_transition, state.priorities.largest_seen, 0)
@@ -70,13 +70,18 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         if callable(exponent):
             weight = ratios ** exponent(update)
         else:  # a power of 0.5 may round otherwise than Dopamine's root
-            weight = jnp.sqrt(ratios) if exponent == 0.5 else ratios**exponent
+            weight = jnp.sqrt(ratios) if _is(exponent, 0.5) else ratios**exponent
         return self.gather(state.ring, slot, update)._replace(weight=weight)
 
     def set_priorities(self, state: ReplayState, batch: Batch, priorities: Array) -> ReplayState:
         (tree, largest_seen), leaves = state.priorities, self.to_leaves(priorities)
         tree = sum_tree.update(tree, batch.slot, leaves)
         return state._replace(priorities=Priorities(tree, jnp.maximum(largest_seen, leaves.max())))
+
+
+def _is(setting: Any, number: float) -> bool:
+    """In a fused sweep, a setting may be an array."""
+    return isinstance(setting, int | float) and setting == number
 
 
 def write_with_priorities(
@@ -86,7 +91,7 @@ def write_with_priorities(
     ring, tree = state.ring.write(new_rows), state.priorities.tree
     # The rows written, then the newest, then the oldest, whose stacks or burn-in have lost frames.
     added = len(priorities)
-    rows = state.ring.cursor + jnp.arange(added + replay.behind + 1)
+    rows = ring.cursor - added + jnp.arange(added + replay.behind + 1)
     slots = (rows % ring.length)[:, None] * replay.num_envs + jnp.arange(replay.num_envs)
     is_whole = rows[added:] - ring.length >= replay.oldest_row(ring)
     kept = jnp.where(is_whole[:, None], sum_tree.get(tree, slots[added:]), 0)

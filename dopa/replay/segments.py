@@ -31,10 +31,10 @@ class SegmentReplay:
         self.num_segments = math.ceil(replay.max_capacity / shares / replay.num_envs / self.length)
         self.replay = replay
 
-    def init(self, example: StoredTimestep, cursor: int) -> ReplayState:
+    def init(self, example: StoredTimestep, position: int) -> ReplayState:
         """`example` is [num_envs, ...]."""
         rows = self.num_segments * (self.length + self._context) + 1
-        ring = Ring.empty(example, rows)._replace(cursor=jnp.int32(cursor))
+        ring = self.replay.empty_ring(example, rows).at_position(position)
         tree = sum_tree.empty(rows * self.replay.num_envs)
         return ReplayState(ring, Priorities(tree, jnp.float32(1)))
 
@@ -79,6 +79,7 @@ class SegmentReplay:
     ) -> ReplayState:
         """Leaves the slots that have been overwritten since the cursor was `drawn_at`."""
         ring, tree = state.ring, state.priorities.tree
+        drawn_at = ring.cursor - ring.rows_since(drawn_at)
         rows = drawn_at - (drawn_at - slots // self.replay.num_envs) % ring.length
         is_same = rows >= self.replay.oldest_row(ring)
         new = jnp.where(is_same, self._leaves(priorities), sum_tree.get(tree, slots))

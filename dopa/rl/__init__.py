@@ -18,11 +18,12 @@ from dopa.rl.returns import (
     signed_parabolic,
     vtrace,
 )
-from dopa.rl.statistics import masked_mean
+from dopa.rl.statistics import Moments, masked_mean
 
 __all__ = [
     "Categorical",
     "Gaussian",
+    "Moments",
     "clipped_surrogate",
     "decaying_epsilon",
     "epsilon_greedy",

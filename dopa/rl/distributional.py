@@ -1,5 +1,6 @@
 """The mathematics of learning a distribution of returns."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,8 +15,19 @@ def project_onto_support(atoms: Array, probabilities: Array, support: Array) -> 
     """
     last = len(support) - 1
     position = jnp.clip((atoms - support[0]) / (support[-1] - support[0]) * last, 0, last)
-    nearness = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(last + 1)[:, None]), 0)
-    return (nearness * probabilities[:, None, :]).sum(-1)
+
+    def every_pair() -> Array:
+        nearness = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(last + 1)[:, None]), 0)
+        return (nearness * probabilities[:, None, :]).sum(-1)
+
+    def scattered() -> Array:
+        """Far less work, but a GPU would add the shares in no fixed order."""
+        below = jnp.minimum(position.astype(jnp.int32), last - 1)
+        rows, upper = jnp.arange(len(position))[:, None], probabilities * (position - below)
+        blank = jnp.zeros((len(position), last + 1), upper.dtype)
+        return blank.at[rows, below].add(probabilities - upper).at[rows, below + 1].add(upper)
+
+    return jax.lax.platform_dependent(cpu=scattered, default=every_pair)
 
 
 def quantile_midpoints(count: int) -> np.ndarray:

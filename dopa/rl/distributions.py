@@ -32,7 +32,8 @@ def epsilon_greedy(key: Array, q_values: Array, action_mask: Array | None, epsil
 
 def decaying_epsilon(steps: Array, period: int, final: float, start: float = 1.0) -> Array:
     """`start` up to step 0, then a straight line to `final` at step `period`."""
-    left = jnp.where(steps >= period, 0, jnp.minimum(1 - steps / max(period, 1), 1))
+    end = float(period)  # it may be beyond an int32
+    left = jnp.where(steps >= end, 0, jnp.minimum(1 - steps / max(end, 1.0), 1))
     return final + (start - final) * left
 
 

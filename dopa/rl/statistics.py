@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 from dopa.types import Array
 
+_MOST_SAMPLES = 2**31 - 1
+
 
 def masked_mean(values: Array, counts: Array) -> Array:
     """The mean over the leading axes where `counts`; 0 if there are none."""
@@ -39,7 +41,9 @@ class Moments(NamedTuple):
         return self.merge(Moments(counts.sum(), mean, masked_mean((values - mean) ** 2, counts)))
 
     def merge(self, other: "Moments") -> "Moments":
-        samples, variance = self.samples + other.samples, other.variance
+        # At its ceiling, the count keeps giving new samples the same small share.
+        samples = jnp.minimum(self.samples, _MOST_SAMPLES - other.samples) + other.samples
+        variance = other.variance
         share, shift = other.samples / jnp.maximum(samples, 1), other.mean - self.mean
         return Moments(
             samples,

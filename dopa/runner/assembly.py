@@ -12,8 +12,10 @@ from dopa.compat.checkpoints import read_any_policy
 from dopa.config.bindings import Bindings
 from dopa.envs.batch import EnvBatch, check_alike, check_separate
 from dopa.envs.seeds import seed_global_generators
+from dopa.envs.several_agents import AgentBatch
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
+from dopa.runner.datasets import RunDataset, refuse_to_create
 from dopa.runner.experiment import Experiment
 from dopa.runner.plans import CompiledPlan, Parts, PlainAgentPlan
 from dopa.runtime.compiler import Compiler
@@ -27,6 +29,7 @@ from dopa.types import EnvSpec, Player, centre_inside
 _FEATURES_OF_ENVS: dict[type, Feature] = {
     JaxEnvironments: Feature.JAX_ENV,
     VectorBatch: Feature.VECTOR_ENV,
+    AgentBatch: Feature.SEVERAL_AGENTS,
 }
 
 
@@ -46,7 +49,9 @@ class Assembly:
         ray_address: str | None = None,
         earlier_spec: EnvSpec | None = None,
     ) -> None:
-        if settings.create_agent_fn is None or settings.create_environment_fn is None:
+        if settings.create_agent_fn is None or not (
+            settings.create_environment_fn or settings.dataset
+        ):
             missing = "create_environment_fn" if settings.create_agent_fn else "create_agent_fn"
             raise DopaError(
                 f"Runner.{missing} is not bound. Bind it, or start from one of dopa's configs, "
@@ -54,26 +59,44 @@ class Assembly:
             )
         self._settings, self._features = settings, settings.features
         self.notices: set[str] = set()
-        self._creator = EnvironmentCreator(settings, bindings, cleanup, self.notices.add)
-        envs = self._create_envs("train")
-        self._add_feature_of(envs[0])
-        eval_envs = self._create_envs("eval") if settings.evaluation_steps else []
+        self._blank_info = None
+        dataset = RunDataset(settings, self.notices.add) if settings.dataset else None
+        create_environment: Callable[[], Any] = refuse_to_create
+        if dataset and not settings.create_environment_fn:
+            envs, eval_envs = [dataset.stand_in() for _ in settings.seeds], []
+        else:
+            self._creator = EnvironmentCreator(settings, bindings, cleanup, self.notices.add)
+            envs, create_environment = self._create_envs("train"), self._creator.create_one
+            self._add_feature_of(envs[0])
+            eval_envs = self._create_envs("eval") if settings.evaluation_steps else []
         self.envs, self.eval_envs = envs[0], eval_envs[0] if eval_envs else None
         self._check_envs([*envs, *eval_envs], is_new=not earlier_spec)
         self.spec = dataclasses.replace(
             self.envs.spec,
-            create_environment=self._creator.create_one,
+            create_environment=create_environment,
             action_centre=self._action_centre(earlier_spec),
         )
         self.agent = self._create_agent(settings.seed)
         self._features.update(features_of_agent(self.agent))
         is_plain = Feature.PLAIN_AGENT in self._features
         self._add_feature_of(self.eval_envs if is_plain else None)
+        if dataset:
+            self.agent.skip_warmup()
+        if blank_info := getattr(getattr(self.agent, "replay", None), "blank_info", None):
+            self._blank_info = blank_info
+            envs = self._create_envs("train")  # whose timesteps carry what the replay asks for
         if is_plain or settings.curriculum:
             envs = self._in_python("train", envs)
             eval_envs = self._in_python("eval", eval_envs) if is_plain else eval_envs
         parts = Parts(
-            settings, compiler, self.spec, envs, eval_envs, self._features, self.notices.add
+            settings,
+            compiler,
+            self.spec,
+            envs,
+            eval_envs,
+            self._features,
+            self.notices.add,
+            dataset,
         )
         self.plan: CompiledPlan | PlainAgentPlan
         if is_plain:
@@ -109,7 +132,7 @@ class Assembly:
         only_shows_spaces = phase == "train" and settings.num_actors > 0
         with gin.config_scope("eval" if phase == "eval" else None):
             for seed in settings.seeds:
-                rules = settings.env_rules(phase, seed)
+                rules = settings.env_rules(phase, seed, blank_info=self._blank_info)
                 batches.append(self._creator.create(rules, may_use_workers=not only_shows_spaces))
                 if only_shows_spaces or isinstance(batches[0], JaxEnvironments):  # it has no state
                     return batches * settings.num_seeds
@@ -124,7 +147,9 @@ class Assembly:
             "so this JAX environment steps there too, which is far slower."
         )
         with gin.config_scope("eval" if phase == "eval" else None):
-            rules = [settings.env_rules(phase, seed) for seed in settings.seeds]
+            rules = [
+                settings.env_rules(phase, x, blank_info=self._blank_info) for x in settings.seeds
+            ]
             return [self._creator.create_in_python(each) for each in rules]
 
     def _add_feature_of(self, envs: AnyEnvironments | None) -> None:
@@ -134,7 +159,7 @@ class Assembly:
 
     def _check_envs(self, batches: Sequence[AnyEnvironments], is_new: bool) -> None:
         wanted, count = self._settings.num_envs, self.envs.spec.num_envs
-        if wanted not in (1, count):
+        if isinstance(self.envs, VectorBatch) and wanted not in (1, count):
             raise DopaError(
                 f"The vector environment has {count} instances, but Runner.num_envs is {wanted}. "
                 "Make them equal."

@@ -11,6 +11,7 @@ import numpy as np
 
 import dopa
 from dopa.errors import DopaError
+from dopa.metrics.run_log import LogName
 
 if TYPE_CHECKING:
     from dopa.runner.seed_run import SeedRun
@@ -25,6 +26,9 @@ class Callback:
     def on_episode(self, run: "Run", episode: dict[str, Any]) -> None:
         """`episode` is the line of episodes.jsonl."""
 
+    def on_log(self, run: "Run", metrics: dict[str, Any]) -> None:
+        """`metrics` is the line of fine_metrics.jsonl. What is logged now is added to it."""
+
     def on_iteration(self, run: "Run", metrics: dict[str, Any]) -> None:
         """`metrics` is the line of metrics.jsonl. What is logged now is added to it."""
 
@@ -33,6 +37,13 @@ class Callback:
 
     def on_end(self, run: "Run") -> None:
         """The run has finished or stopped, and written its checkpoint."""
+
+    def on_error(self, run: "Run") -> None:
+        """The run is ending with an error. Release what `on_start` took."""
+
+
+class Logger(Callback):
+    """A callback that comes after all others, and so gets each line with all that they logged."""
 
 
 class Run:
@@ -55,19 +66,37 @@ class Run:
         return self._run.folder.path
 
     @property
+    def is_finished(self) -> bool:
+        return self._run.experiment.is_finished
+
+    @property
+    def title(self) -> str:
+        """The agent and the environment."""
+        return self._run.title
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """Every setting that the run uses, defaults included."""
+        return self._run.config.to_values() | {"Runner.seed": self.seed}
+
+    @property
     def state(self) -> dict[str, Any]:
         """This callback's own, for this seed. Checkpoints keep it, so it must be plain data."""
         return self._run.experiment.callback_states.setdefault(self._name, {})
 
     def log(self, metrics: Mapping[str, Any]) -> None:
-        """Adds numbers to this iteration's line. A name that is logged again gets the mean."""
+        """Adds numbers to the current lines of metrics. A name logged again gets the mean."""
         for name, value in metrics.items():
             number = np.asarray(value)[()]
             if not (isinstance(name, str) and isinstance(number, numbers.Real | np.bool_)):
                 raise DopaError(
                     f"{self._name} logged {name!r}: {value!r:.80}. Give each name one number."
                 )
-            self._run.experiment.tally.add(name, float(number) if math.isfinite(number) else None)
+            self._run.experiment.log(name, float(number) if math.isfinite(number) else None)
+
+    def history(self, log: LogName = "metrics") -> list[dict[str, Any]]:
+        """The lines of that .jsonl file so far, from before a resume too."""
+        return self._run.log.read(log)
 
     def notice(self, text: str) -> None:
         """Prints a note above the progress bar, even in a quiet run."""
@@ -77,16 +106,27 @@ class Run:
         """Writes a checkpoint, and ends training. With several seeds, once each has been asked."""
         self._run.wants_to_stop = True
 
-    def policy(self) -> Any:
-        """The policy as it is now, as `dopa.load_policy` would give it."""
-        with tempfile.TemporaryDirectory() as folder:
-            if not self._run.saver.write_policy(Path(folder)):
-                raise DopaError(
-                    f"{self._name} asked for the policy, and a plain Python agent has none that "
-                    "dopa can read. Leave it out of Runner.callbacks."
-                )
+    def policy(self, name: str | None = None) -> Any:
+        """As `dopa.load_policy` would give it: the policy as it is now, or one that was saved."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self._check_has_policy()
+            folder = self.folder / "policies" / name if name else Path(scratch)
+            if not name:
+                self._run.saver.write_policy(folder)
             create_agent = self._run.settings.create_agent_fn
             return dopa.load_policy(folder, seed=self.seed, create_agent_fn=create_agent)
+
+    def save_policy(self, name: str) -> None:
+        """Writes the policy as it is now to `policies/name` in the run's folder."""
+        self._check_has_policy()
+        self._run.write(lambda: self._run.saver.write_policy(Path("policies", name)))
+
+    def _check_has_policy(self) -> None:
+        if self._run.experiment.training.policy is None:
+            raise DopaError(
+                f"{self._name} asked for the policy, and a plain Python agent has none that "
+                "dopa can read. Leave it out of Runner.callbacks."
+            )
 
 
 def create_callbacks(bound: Any) -> dict[str, Callback]:
@@ -99,5 +139,6 @@ def create_callbacks(bound: Any) -> dict[str, Callback]:
                 f"Runner.callbacks holds {each!r:.80}. Make each a subclass of dopa.Callback."
             )
         name = type(callback).__name__
-        callbacks[f"{name} {len(callbacks)}" if name in callbacks else name] = callback
+        same = sum(type(other).__name__ == name for other in callbacks.values())
+        callbacks[f"{name} {same}" if same else name] = callback
     return callbacks

@@ -1,5 +1,6 @@
 """Iterations of training and evaluation, as a machine that can be saved after any timestep."""
 
+import collections
 import dataclasses
 import math
 import time
@@ -7,6 +8,7 @@ from typing import Any, Protocol
 
 from dopa.errors import DopaError
 from dopa.runtime.profiler import Profiler
+from dopa.runtime.totals import Window
 from dopa.trainers.protocols import Ended, Evaluator, Progress, Trainer
 from dopa.trainers.settings import RunnerSettings
 
@@ -16,15 +18,18 @@ Line = dict[str, Any]  # of a log
 
 
 class Listener(Protocol):
-    def hear_episode(self, line: Line) -> None: ...
+    """An event is the name of a callback's method."""
 
-    def hear_iteration(self, line: Line) -> None:
-        """Whatever it adds to the tally still joins this iteration's line."""
+    def hear(self, event: str, line: Line) -> None:
+        """Whatever it logs still joins an iteration's line, or a fine one."""
+
+    def record(self, event: str, line: Line) -> None:
+        """The line is now complete."""
 
 
 @dataclasses.dataclass
 class Tally:
-    """The current iteration so far."""
+    """The current iteration so far, or the current `Runner.log_period`."""
 
     iteration: int = 0
     first_step: int = 0
@@ -38,6 +43,14 @@ class Tally:
     def add(self, name: str, value: float | None) -> None:
         total, count = self.logged.get(name, (0.0, 0))
         self.logged[name] = (total, count) if value is None else (total + value, count + 1)
+
+    def add_episode(self, phase: str, score: float, info: dict[str, float | None]) -> None:
+        self.score_sums[phase] = self.score_sums.get(phase, 0.0) + score
+        self.episodes[phase] = self.episodes.get(phase, 0) + 1
+        if phase == "train":
+            self.recent_scores = [*self.recent_scores, score][-_RECENT_EPISODES:]
+        for key, value in info.items():
+            self.add(f"{phase}_{key}", value)
 
     def joined_with(self, line: Line) -> Line:
         if taken := line.keys() & self.logged.keys():
@@ -62,7 +75,8 @@ class Experiment:
         self._settings = settings
         self.training, self.evaluation = training, evaluation
         self._evaluate = profiler.timed("evaluation", lambda each: each.advance(training.policy))
-        self.tally = Tally()
+        self.tally, self.period = Tally(), Tally()
+        self.recent_lengths: collections.deque[int] = collections.deque(maxlen=_RECENT_EPISODES)
         self.callback_states: dict[str, dict[str, Any]] = {}
         self._skipped = 0  # multiples of `training_steps` that end no iteration, since it changed
 
@@ -77,7 +91,15 @@ class Experiment:
     @property
     def is_training(self) -> bool:
         budget = (self.tally.iteration + 1 + self._skipped) * self._settings.training_steps
-        return self.training.steps < budget or not self.training.is_between_rollouts
+        if not self.training.is_between_rollouts:
+            return True
+        return self.training.steps < budget and not self._is_log_due
+
+    @property
+    def _is_log_due(self) -> bool:
+        if not (length := self._settings.log_period):
+            return False
+        return self.training.steps // length > self.period.first_step // length
 
     @property
     def skipped_steps(self) -> int:
@@ -97,8 +119,10 @@ class Experiment:
         else:
             started = time.perf_counter()
             training.check_finite()  # waits for the last update, which is training time too
-            self.tally.train_seconds += time.perf_counter() - started
-            if evaluation and self._settings.evaluation_episodes:
+            self.count_training_time(time.perf_counter() - started)
+            if self._is_log_due:
+                self._end_period(listener)
+            elif evaluation and self._settings.evaluation_episodes:
                 evaluation.begin(episodes=self._settings.evaluation_episodes)
             elif evaluation:
                 evaluation.begin(steps=self._settings.evaluation_steps)
@@ -106,9 +130,18 @@ class Experiment:
                 return self._end_iteration(listener)
         return None
 
+    def log(self, name: str, value: float | None) -> None:
+        for tally in self.tally, self.period:
+            tally.add(name, value)
+
+    def count_training_time(self, seconds: float) -> None:
+        self.tally.train_seconds += seconds
+        self.period.train_seconds += seconds
+
     def get_progress(self) -> Progress:
         return {
             "tally": dataclasses.asdict(self.tally),
+            "period": dataclasses.asdict(self.period),
             "skipped": self._skipped,
             "callbacks": self.callback_states,
             "training": self.training.get_progress(),
@@ -123,6 +156,7 @@ class Experiment:
         self.tally = Tally(**progress["tally"])
         self.callback_states = progress.get("callbacks", {})
         cut_short = self.training.restore(state, progress["training"], restore_environments)
+        self.period = Tally(**progress.get("period", {"first_step": self.training.steps}))
         if self.evaluation and progress["evaluation"]:
             cut_short += self.evaluation.restore(progress["evaluation"], restore_environments)
         self._skipped = progress.get("skipped", 0)
@@ -139,30 +173,41 @@ class Experiment:
         self._skipped = end - 1 - self.tally.iteration
 
     def _count(self, phase: str, ended: Ended, listener: Listener) -> None:
-        tally = self.tally
         for steps, episode in ended:
-            tally.score_sums[phase] = tally.score_sums.get(phase, 0.0) + episode.score
-            tally.episodes[phase] = tally.episodes.get(phase, 0) + 1
-            if phase == "train":
-                tally.recent_scores = [*tally.recent_scores, episode.score][-_RECENT_EPISODES:]
             info = {key: x if math.isfinite(x) else None for key, x in episode.info.items()}
-            for key, value in info.items():
-                tally.add(f"{phase}_{key}", value)
+            for tally in (self.tally, self.period) if phase == "train" else (self.tally,):
+                tally.add_episode(phase, episode.score, info)
+            self.recent_lengths.append(episode.length)
             line = {"phase": phase, "env_steps": steps}
-            listener.hear_episode(line | {"return": episode.score, "length": episode.length} | info)
+            line |= {"return": episode.score, "length": episode.length} | info
+            listener.hear("on_episode", line)
+            listener.record("on_episode", line)
+
+    def _end_period(self, listener: Listener) -> None:
+        record = self._record_of(self.period) | self.training.take_metrics([Window.LOG_PERIOD])
+        del record["eval_average_return"]
+        listener.hear("on_log", self.period.joined_with(record))
+        line, self.period = self.period.joined_with(record), Tally(first_step=self.training.steps)
+        listener.record("on_log", line)
 
     def _end_iteration(self, listener: Listener) -> Line:
-        tally, steps = self.tally, self.training.steps
-        taken = steps - tally.first_step
-        record = {
-            "iteration": tally.iteration,
-            "env_steps": steps,
+        tally, period, steps = self.tally, self.period, self.training.steps
+        windows = [Window.ITERATION] if self._settings.log_period else list(Window)
+        record = self._record_of(tally) | self.training.take_metrics(windows)
+        self.period = Tally(first_step=steps)  # what is logged now is about the iteration alone
+        listener.hear("on_iteration", tally.joined_with(record))
+        self.period = period if self._settings.log_period else Tally(first_step=steps)
+        line = tally.joined_with(record)
+        self.tally = Tally(tally.iteration + 1, steps, recent_scores=tally.recent_scores)
+        listener.record("on_iteration", line)
+        return line
+
+    def _record_of(self, tally: Tally) -> Line:
+        taken = self.training.steps - tally.first_step
+        return {
+            "iteration": self.tally.iteration,
+            "env_steps": self.training.steps,
             "train_average_return": tally.average("train"),
             "eval_average_return": tally.average("eval"),
             "train_steps_per_second": taken / tally.train_seconds if taken else None,
-            **self.training.take_metrics(),
         }
-        listener.hear_iteration(tally.joined_with(record))
-        record = tally.joined_with(record)
-        self.tally = Tally(tally.iteration + 1, steps, recent_scores=tally.recent_scores)
-        return record

@@ -11,6 +11,7 @@ from dopa.checkpoint import trees
 from dopa.compat.checkpoints import read_any_policy
 from dopa.envs.spec_json import space_to_json
 from dopa.errors import DopaError
+from dopa.runtime.counts import MOST_SHORT, is_long
 from dopa.trainers.program import Program
 from dopa.trainers.settings import RunnerSettings
 from dopa.types import Policy
@@ -23,17 +24,20 @@ def read_initial_policy(
     if settings.initial_policy is None:
         return None
     stored, spec = read_any_policy(settings.initial_policy), program.spec
+    weights, shapes = stored.weights, program.policy_shapes
+    if is_long(shapes.steps):  # the run lengthens its count itself
+        shapes = shapes._replace(steps=shapes.steps.high)
+    if "steps" in weights and weights["steps"] > MOST_SHORT:
+        weights = weights | {"steps": np.zeros((), np.int32)}
     if settings.initial_layers is not None:
-        return _matching_part(
-            stored.weights, program.policy_shapes, settings.initial_layers, notice
-        )
+        return _matching_part(weights, shapes, settings.initial_layers, notice)
     try:
         if space_to_json(stored.spec.action_space) != space_to_json(spec.action_space):
             raise DopaError(
                 f"its actions are {stored.spec.action_space}, but those of {env_name} are "
                 f"{spec.action_space}"
             )
-        return trees.from_numpy(program.policy_shapes, stored.weights)
+        return trees.from_numpy(shapes, weights)
     except DopaError as error:
         raise DopaError(
             f"Runner.initial_policy ({stored.folder}) does not fit this run: {error.message}. "

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from dopa.machine.signals import SIGNALS_BEFORE_THE_END
+from dopa.machine.signals import SIGNALS_BEFORE_THE_END, exit_at_once
 
 _BROKEN_PIPE = 13  # SIGPIPE's number, which Python keeps from ever arriving
+_FATAL = signal.SIG_DFL, exit_at_once
 
 
 class StopRequest:
@@ -25,7 +26,7 @@ class StopRequest:
         """Beyond Ctrl-C and SIGTERM, it leaves any that is ignored, as by nohup, or handled."""
         with contextlib.ExitStack() as restoring:
             if threading.current_thread() is threading.main_thread():  # no other may set handlers
-                fatal = [x for x in SIGNALS_BEFORE_THE_END if signal.getsignal(x) == signal.SIG_DFL]
+                fatal = [x for x in SIGNALS_BEFORE_THE_END if signal.getsignal(x) in _FATAL]
                 for number in signal.SIGINT, signal.SIGTERM, *fatal:
                     before = signal.signal(number, self._remember)
                     restoring.callback(signal.signal, number, before or signal.SIG_DFL)

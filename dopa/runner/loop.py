@@ -2,10 +2,11 @@
 
 import contextlib
 import time
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from dopa.metrics.console import Console
+from dopa.remote import Location
 from dopa.runner.interrupts import StopRequest
 from dopa.runner.progress import ProgressMeter
 from dopa.runner.seed_run import SeedRun
@@ -17,7 +18,7 @@ class RunLoop:
     def __init__(
         self,
         runs: list[SeedRun],
-        base_dir: Path,
+        base_dir: Location,
         settings: RunnerSettings,
         console: Console,
         profiler: Profiler,
@@ -43,15 +44,13 @@ class RunLoop:
         with contextlib.closing(self._console):
             while not (self.is_over or (lines and until_iteration)):
                 # Seeds train together, so one that has other work holds the rest back.
-                if not (others := [x for x in self._unfinished if not x.experiment.is_training]):
-                    _train(self._unfinished)
-                for run in others:
-                    self._beats += 1
-                    if line := run.advance():
-                        lines.append(line)
-                    if run.experiment.is_finished:
-                        self._save(run)
-                        self._unfinished = [x for x in self._unfinished if x is not run]
+                if others := [x for x in self._unfinished if not x.experiment.is_training]:
+                    lines += self._do_other_work(others)
+                elif self._settings.dataset and (offline := self._offline_runs()):
+                    self._beats += 1  # reading the data adds no steps
+                    self._train(offline)
+                else:
+                    self._train(self._unfinished)
                 if not self.is_over:
                     self._look_at_clock()
         return lines
@@ -60,9 +59,11 @@ class RunLoop:
         """Saves what is not finished, and says how the run ended."""
         console, left = self._console, self._unfinished
         for run in left:
-            self._save(run)
+            self._attempt(self._save, run)
         for run in self._runs:
-            run.tell("on_end")
+            run.end()
+        for run in self._runs:
+            run.upload(f" The run is safe in {run.folder.path}: the same command uploads it.")
         if self._profiler.folder:
             console.say(self._profiler.report())
         if left:
@@ -73,8 +74,39 @@ class RunLoop:
         elif self._settings.num_seeds > 1:
             console.say(f"Finished. To compare the seeds: python -m dopa.report {self._base_dir}")
         else:
-            self._runs[0].log.show_curve()
-            console.say(f"Finished. The curve is {self._runs[0].folder.path / 'curve.png'}")
+            console.say(f"Finished. The curve is {self._runs[0].location / 'curve.png'}")
+
+    def _attempt(self, work: Callable[[SeedRun], Any], run: SeedRun) -> Any:
+        """For a subclass that outlives a run's failure."""
+        return work(run)
+
+    def _leave(self, runs: list[SeedRun]) -> None:
+        self._unfinished = [each for each in self._unfinished if each not in runs]
+
+    def _train(self, runs: list[SeedRun]) -> None:
+        """The seeds share their work, so each counts the time of all."""
+        started = time.perf_counter()
+        for run in runs:
+            self._attempt(SeedRun.advance, run)
+        seconds = time.perf_counter() - started
+        for run in runs:
+            run.experiment.count_training_time(seconds)
+
+    def _offline_runs(self) -> list[SeedRun]:
+        return [x for x in self._unfinished if getattr(x.experiment.training, "is_offline", False)]
+
+    def _do_other_work(self, runs: list[SeedRun]) -> list[dict[str, Any]]:
+        """Evaluating, and ending a line of a log."""
+        self._beats += 1
+        started, was_evaluating = time.monotonic(), any(x.experiment.is_evaluating for x in runs)
+        lines = [line for run in runs if (line := self._attempt(SeedRun.advance, run))]
+        if was_evaluating:
+            self._meter.count_evaluation(time.monotonic() - started)
+        for run in runs:
+            if run.experiment.is_finished:
+                self._attempt(self._save, run)
+                self._leave([run])
+        return lines
 
     def _look_at_clock(self) -> None:
         runs = self._unfinished
@@ -83,12 +115,13 @@ class RunLoop:
         now = time.monotonic()
         if now >= self._meter.due_at:
             for run in runs:
-                run.experiment.training.check_finite()
+                self._attempt(lambda each: each.experiment.training.check_finite(), run)
                 run.log.flush()
             self._meter.refresh()
-        for run in runs:
-            if now >= run.saver.due_at:
-                self._save(run)
+        for run in (due := [run for run in runs if now >= run.saver.due_at]):
+            self._attempt(self._save, run)
+        for run in due:  # only now, or slow uploads would leave no time to train
+            run.saver.restart_timer()
 
     def _how_to_resume(self, run: SeedRun) -> str:
         path = run.folder.path.parent if self._settings.num_seeds > 1 else run.folder.path
@@ -97,13 +130,3 @@ class RunLoop:
         if run.wants_to_stop:
             return "A callback asked for that."
         return "Run the same command again to resume."
-
-
-def _train(runs: list[SeedRun]) -> None:
-    """The seeds share their work, so each counts the time of all."""
-    started = time.perf_counter()
-    for run in runs:
-        run.advance()
-    seconds = time.perf_counter() - started
-    for run in runs:
-        run.experiment.tally.train_seconds += seconds

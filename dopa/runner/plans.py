@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 from dopa.config.bindings import Bindings
 from dopa.distributed.layouts import ActorLayout
 from dopa.envs.batch import EnvBatch, Environments
 from dopa.envs.vector import VectorBatch
 from dopa.errors import DopaError
+from dopa.runner.datasets import RunDataset
 from dopa.runner.initial_policy import read_initial_policy
 from dopa.runtime.compiler import Compiler, Threads
 from dopa.runtime.devices import require_cpu
@@ -25,6 +26,7 @@ from dopa.trainers.idle_device import IdleWatch, advice_for
 from dopa.trainers.jax_collector import JaxCollector, JaxRollouts
 from dopa.trainers.jax_environments import JaxEnvironments
 from dopa.trainers.jax_evaluation import EvaluationProgram, JaxEvaluator
+from dopa.trainers.offline import begin_offline, check_suits_datasets
 from dopa.trainers.overlap import OverlappedTrainer
 from dopa.trainers.placement import place_replay
 from dopa.trainers.program import Learning, Program, TrainerSetup
@@ -35,6 +37,8 @@ from dopa.trainers.settings import RunnerSettings
 from dopa.trainers.snapshots import Reviver
 from dopa.trainers.step_rewards import StepRewards
 from dopa.trainers.stepped import SteppedTrainer
+from dopa.trainers.variants import Variants
+from dopa.trainers.varied_loop import VariedLoop
 from dopa.types import Agent, EnvSpec, Player
 
 
@@ -49,6 +53,7 @@ class Parts:
     eval_envs: list[AnyEnvironments]  # empty without evaluation
     features: set[Feature]
     notice: Callable[[str], None]
+    dataset: RunDataset | None
 
     def create_curricula(self, agent: Agent | None) -> Sequence[CurriculumState | None]:
         seeds, create = self.settings.seeds, self.settings.curriculum
@@ -81,6 +86,7 @@ class CompiledPlan:
             check_features({*parts.features, Feature.STATEFUL_TRANSFORM})
         self._curricula = parts.create_curricula(agent)
         self._actors = self._evaluation = None
+        self._varied: VariedLoop | None = None
         if settings.num_actors:
             self._actors = ActorLayout(
                 settings, agent, bindings, ray_address, cleanup, parts.notice
@@ -88,11 +94,24 @@ class CompiledPlan:
         if parts.eval_envs and isinstance(parts.eval_envs[0], JaxEnvironments):
             self._evaluation = EvaluationProgram(parts.compiler, agent, parts.eval_envs[0])
             self._evaluation.trace(program.policy_shapes)
+        self._blocks = None
+        if parts.dataset:
+            check_suits_datasets(program)
+            self._blocks = parts.dataset.create_blocks(
+                parts.spec, envs.name, cast(Any, agent).replay
+            )
         if (steps := agent.rollout_length * parts.spec.num_envs) > settings.training_steps:
             parts.notice(
                 f"A rollout has {steps:,} steps, so with Runner.training_steps = "
                 f"{settings.training_steps:,} some iterations train for none. Raise that."
             )
+
+    def vary(self, variants: Variants) -> None:
+        """Gives each seed of a fused run settings of its own."""
+        envs = cast(JaxEnvironments, self._parts.envs[0])
+        self._varied = VariedLoop(self._parts.settings, self.program, envs, variants)
+        if self._evaluation:
+            self._varied.add_evaluation(cast(JaxEnvironments, self._parts.eval_envs[0]))
 
     def create_trainers(
         self, is_resuming: bool, notice: Callable[[str], None], profiler: Profiler
@@ -106,18 +125,21 @@ class CompiledPlan:
         program.check_work_fits()
         if self._actors:
             return self._actors.create_trainers(setup, self._curricula)
-        if not isinstance(envs, JaxEnvironments):
-            return self._create_stepped(setup, host_replay or program)
-        rollouts = JaxRollouts(program.acting, envs)
-        if not host_replay:
-            return FusedLoop(settings, program, rollouts).create_trainers(setup)
-        return [
-            SteppedTrainer(setup, seed, JaxCollector(rollouts, seed), host_replay, None, None)
-            for seed in settings.seeds
-        ]
+        if self._varied:
+            return self._varied.create_trainers(setup)
+        trainers: Sequence[Trainer]
+        if isinstance(envs, JaxEnvironments):
+            trainers = _create_in_jax(setup, JaxRollouts(program.acting, envs), host_replay)
+        else:
+            trainers = self._create_stepped(setup, host_replay or program)
+        return (
+            begin_offline(setup, host_replay, trainers, self._blocks) if self._blocks else trainers
+        )
 
     def create_evaluators(self) -> Sequence[Evaluator]:
         parts, agent, seeds = self._parts, self.program.agent, self._parts.settings.seeds
+        if self._evaluation and self._varied:
+            return self._varied.create_evaluators()
         if self._evaluation:
             return [JaxEvaluator(self._evaluation, seed) for seed in seeds]
         act = parts.compiler.jit(evaluation_act(agent), Threads.WITHIN_OPERATIONS)
@@ -147,6 +169,17 @@ class CompiledPlan:
                 curriculum.begin(trainers[-1], collector.envs.set_starts, settings.num_envs)
                 collector.on_episodes = curriculum.record_and_choose
         return trainers
+
+
+def _create_in_jax(
+    setup: TrainerSetup, rollouts: JaxRollouts, host_replay: Learning | None
+) -> Sequence[Trainer]:
+    if not host_replay:
+        return FusedLoop(setup.settings, setup.program, rollouts).create_trainers(setup)
+    return [
+        SteppedTrainer(setup, seed, JaxCollector(rollouts, seed), host_replay, None, None)
+        for seed in setup.settings.seeds
+    ]
 
 
 class PlainAgentPlan:

@@ -6,6 +6,7 @@ import time
 
 from dopa.metrics.console import Console
 from dopa.runner.experiment import Experiment
+from dopa.runner.time_left import TimeLeft
 from dopa.trainers.settings import RunnerSettings
 
 _REFRESH_SECONDS = 0.5
@@ -21,17 +22,19 @@ class ProgressMeter:
         self._training: collections.deque[tuple[int, float]] = collections.deque(
             maxlen=_SPEED_WINDOW
         )
-        self._evaluation_seconds: dict[int, float] = collections.defaultdict(float)  # by iteration
-        self._first_iteration = experiment.tally.iteration
+        self._time_left = TimeLeft(experiment, settings)
         self._has_refreshed = self._has_warned = False
+
+    def count_evaluation(self, seconds: float) -> None:
+        self._time_left.count_evaluation(seconds)
+        self._last_time += seconds
 
     def refresh(self) -> None:
         experiment, now = self._experiment, time.monotonic()
         steps = experiment.training.steps
         total = self._settings.total_steps + experiment.skipped_steps
-        if experiment.is_evaluating:
-            self._evaluation_seconds[experiment.tally.iteration] += now - self._last_time
-        elif self._has_refreshed:  # the time before the first refresh is mostly compiling
+        # The time before the first refresh is mostly compiling.
+        if self._has_refreshed and (steps > self._last_steps or not experiment.is_evaluating):
             self._training.append((steps - self._last_steps, now - self._last_time))
         self._warn_of_endless_episode()
         self._last_time, self._last_steps, self.due_at = now, steps, now + _REFRESH_SECONDS
@@ -39,10 +42,7 @@ class ProgressMeter:
 
         taken, seconds = (sum(each[column] for each in self._training) for column in (0, 1))
         speed = taken / seconds if taken else None
-        evaluating, scores = self._evaluation_seconds_left(), experiment.tally.recent_scores
-        left = None
-        if speed and evaluating is not None:
-            left = max(total - steps, 0) / speed + evaluating
+        left, scores = self._time_left.estimate(now, total - steps), experiment.tally.recent_scores
         self._console.show_progress(
             "Evaluating" if experiment.is_evaluating else "Training",
             steps,
@@ -51,17 +51,6 @@ class ProgressMeter:
             recent_return=statistics.fmean(scores) if scores else None,
             seconds_left=left,
         )
-
-    def _evaluation_seconds_left(self) -> float | None:
-        """From the evaluations that have ended. None while the first is being timed."""
-        iteration = self._experiment.tally.iteration
-        if iteration == self._first_iteration:
-            return None if self._experiment.is_evaluating else 0.0
-        current = self._evaluation_seconds.get(iteration, 0.0)
-        each = (sum(self._evaluation_seconds.values()) - current) / (
-            iteration - self._first_iteration
-        )
-        return each * (self._settings.num_iterations - iteration) - min(current, each)
 
     def _warn_of_endless_episode(self) -> None:
         if not self._has_warned and (waiting := self._kept_waiting()):

@@ -20,8 +20,8 @@ from dopa.runner.folder_lock import FolderLock
 from dopa.types import EnvSpec
 
 FORMAT, VERSION = files.RUN_FORMAT
-_RESULTS = "episodes.jsonl", "metrics.jsonl", "policy", "policies"
-_OWN_NAMES = *_RESULTS, "checkpoints", "config.gin", "curve.png", "run.json", "tensorboard"
+_RESULTS = "episodes.jsonl", "metrics.jsonl", "fine_metrics.jsonl", "policy", "policies"
+OWN_NAMES = *_RESULTS, "checkpoints", "config.gin", "curve.png", "run.json", "tensorboard"
 
 
 class RunFolder:
@@ -76,7 +76,7 @@ class RunFolder:
 
     def check_may_start(self, awaits_first_checkpoint: bool) -> OperativeConfig | None:
         """Where there is no checkpoint. Returns the settings of an attempt that left logs."""
-        taken = [name for name in _OWN_NAMES if (self.path / name).exists()]
+        taken = [name for name in OWN_NAMES if (self.path / name).exists()]
         if not taken:
             return None
         try:

@@ -1,14 +1,14 @@
 """The Runner: builds a run from gin's bindings, then starts it or resumes it."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 
-from dopa import files
+from dopa import files, remote
 from dopa.config import names
 from dopa.config.bindings import Bindings, Key
 from dopa.config.operative import OperativeConfig, unused_bindings
@@ -20,6 +20,7 @@ from dopa.runner.assembly import Assembly
 from dopa.runner.callback import create_callbacks
 from dopa.runner.interrupts import StopRequest
 from dopa.runner.loop import RunLoop
+from dopa.runner.mirror import Mirror
 from dopa.runner.result import RunResult
 from dopa.runner.run_folder import RunFolder
 from dopa.runner.saving import Checkpointer
@@ -43,7 +44,7 @@ class Runner:
     """One run, in one folder. It keeps the gin bindings as they were when it was created.
 
     Args:
-        base_dir: The run's folder. If it holds a checkpoint, the run resumes.
+        base_dir: The run's folder, here or in gs:// or s3://. If it has a checkpoint, it resumes.
         allow_config_change: Resumes even though settings that affect the results have changed.
         profile: Prints where the time went, and writes a JAX trace in `base_dir`/profile.
         ray_address: The cluster for `Runner.num_actors`. Without one, they run on this machine.
@@ -53,7 +54,7 @@ class Runner:
 
     def __init__(
         self,
-        base_dir: str | os.PathLike[str],
+        base_dir: str | os.PathLike[str] | remote.Address,
         *,
         allow_config_change: bool = False,
         profile: bool = False,
@@ -61,7 +62,8 @@ class Runner:
         quiet: bool = False,
         **settings: Any,
     ) -> None:
-        self._base_dir = files.local_folder(base_dir)
+        self._location = remote.locate(base_dir, writing=True)
+        self._base_dir = remote.working_folder(self._location)
         self._allow_config_change, self._profile = allow_config_change, profile
         self._bindings, self._quiet = Bindings.copy_of_global(), quiet
         if (callbacks := settings.get("callbacks")) is not None:
@@ -163,33 +165,49 @@ class Runner:
         if self._devices[0].platform == "gpu" and not settings.deterministic:
             console.say("To repeat a run bit for bit, bind Runner.deterministic = True.")
 
-    def _folder_of(self, seed: int) -> Path:
-        return self._base_dir / f"seed_{seed}" if self._settings.num_seeds > 1 else self._base_dir
+    def _location_of(self, seed: int) -> remote.Location:
+        return self._location / f"seed_{seed}" if self._settings.num_seeds > 1 else self._location
 
-    def _assemble(self, cleanup: contextlib.ExitStack) -> tuple[Assembly, OperativeConfig]:
+    def _create_runs(self) -> list[SeedRun]:
+        return [self._create_run(seed) for seed in self._settings.seeds]
+
+    def _bindings_of(self, run: SeedRun) -> Bindings:
+        return self._bindings
+
+    def _create_loop(self, runs: list[SeedRun], profiler: Profiler) -> RunLoop:
+        return RunLoop(runs, self._location, self._settings, self._console, profiler, self._stop)
+
+    def _create_run(self, seed: int) -> SeedRun:
+        """It first fetches one that is in object storage."""
+        location, mirror, console = self._location_of(seed), None, self._console
+        folder = remote.working_folder(location)
+        if isinstance(location, remote.Address):
+            with RunFolder(folder).locked():
+                (mirror := Mirror(location, console.notice)).pull(folder)
+        return SeedRun(folder, seed, self._settings, self._rules, console, self._callbacks, mirror)
+
+    def _assemble(self, cleanup: contextlib.ExitStack) -> Assembly:
         settings = self._settings
         compiler = Compiler(self._devices, settings.compute_dtype, settings.deterministic)
-        earlier = RunFolder(self._folder_of(settings.seed)).earlier_spec()
+        earlier = self._runs[0].folder.earlier_spec()
         assembly = Assembly(settings, self._bindings, compiler, cleanup, self._ray_address, earlier)
         if settings.num_workers == "auto":
             self._console.say(f"Workers: {assembly.num_workers}")
-        config = OperativeConfig.of(self._bindings)
         for notice in *self._bindings.notices, *sorted(assembly.notices):
             self._console.notice(notice)
-        self._report_config(config)
-        return assembly, config
+        self._report_config(OperativeConfig.of(self._bindings))
+        return assembly
 
     def _start_or_resume(self, cleanup: contextlib.ExitStack) -> RunLoop | None:
         """None if there is nothing left to do."""
-        settings, console = self._settings, self._console
-        assembly, config = self._assemble(cleanup)
-        self._runs = runs = [
-            SeedRun(self._folder_of(seed), seed, settings, self._rules, console, self._callbacks)
-            for seed in settings.seeds
-        ]
+        console = self._console
+        self._runs = runs = self._create_runs()
+        assembly = self._assemble(cleanup)
+        config_of = functools.cache(OperativeConfig.of)
+        configs = {run: config_of(self._bindings_of(run)) for run in runs}
         for run in runs:
             cleanup.enter_context(run.folder.locked())
-            run.find_checkpoint(config, self._allow_config_change)
+            run.find_checkpoint(configs[run], self._allow_config_change)
         for run in runs:
             if run.was_finished:
                 run.leave_finished()
@@ -201,16 +219,18 @@ class Runner:
         experiments = assembly.create_experiments(is_resuming, console.notice, profiler)
         title = f"{assembly.agent_name} on {assembly.envs.name}"
         for run in unfinished:
-            run.open(experiments[runs.index(run)], assembly.spec, config, title)
+            run.open(experiments[runs.index(run)], assembly.spec, configs[run], title)
         for run in unfinished:
-            self._describe_run(run, assembly, config)
+            self._describe_run(run, assembly, configs[run])
             run.begin_logs(cleanup)
+            run.upload()
         for run in unfinished:
-            run.start_callbacks()
-        return RunLoop(unfinished, self._base_dir, settings, console, profiler, self._stop)
+            run.start_callbacks(cleanup)
+        return self._create_loop(unfinished, profiler)
 
     def _report_config(self, config: OperativeConfig) -> None:
-        if unused := unused_bindings(self._bindings):
+        self.unused_bindings = unused = unused_bindings(self._bindings)
+        if unused:
             self._console.notice(
                 "Nothing in this run uses:" + "".join(f"\n    {x}" for x in unused)
             )
@@ -236,5 +256,5 @@ class Runner:
             "evaluation_protocol": eval_envs.protocol if eval_envs else {},
             "spec": spec_to_json(assembly.spec),
         }
-        gin_text = OperativeConfig.of(self._bindings, names.short_name).to_gin()
+        gin_text = OperativeConfig.of(self._bindings_of(run), names.short_name).to_gin()
         run.folder.describe_run(facts, config, gin_text)

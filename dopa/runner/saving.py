@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import time
 from pathlib import Path
-from typing import Any
 
 from dopa.checkpoint import plain_data
 from dopa.checkpoint.policy_folder import write_policy
@@ -14,8 +13,12 @@ from dopa.config.parameters import Count, NonNegative, configurable
 from dopa.envs.spec_json import spec_to_json
 from dopa.errors import DopaError, StateLostError
 from dopa.metrics.run_log import RunLog
+from dopa.runner.callback import Callback
 from dopa.runner.experiment import Experiment
+from dopa.runner.kept_policies import KeepBestPolicy, KeepEveryPolicy
 from dopa.types import EnvSpec
+
+_BEST = "Checkpointer.keep_best_policy"
 
 
 @configurable
@@ -48,9 +51,11 @@ class Saver:
     ) -> None:
         self._experiment, self._store, self._rules = experiment, store, rules
         self._spec, self._config = spec, config
-        self._best_score: float | None = None
         plain_data.pack(experiment.get_progress())  # what cannot be saved is refused at the start
-        self.due_at = time.monotonic() + rules.interval_seconds
+        self.restart_timer()
+
+    def restart_timer(self) -> None:
+        self.due_at = time.monotonic() + self._rules.interval_seconds
 
     def save(self, log: RunLog) -> None:
         while True:
@@ -63,7 +68,7 @@ class Saver:
         summary = {
             "iterations": experiment.tally.iteration,
             "env_steps": experiment.training.steps,
-            "best_score": self._best_score,
+            "best_score": experiment.callback_states.get(_BEST, {}).get("best"),
             **log.commit(),
             "spec": spec_to_json(self._spec),
             "config": dataclasses.asdict(self._config),
@@ -71,7 +76,6 @@ class Saver:
         with self._store.writing(experiment.training.state, progress, summary):
             self.write_policy(Path("policy"))
         self._store.tidy(self._rules.keep_last)
-        self.due_at = time.monotonic() + self._rules.interval_seconds
 
     def restore(self, checkpoint: Checkpoint) -> int:
         """Returns how many episodes had to be cut short."""
@@ -92,24 +96,21 @@ class Saver:
                 "to the earlier settings and code, or choose another --base_dir; "
                 "Runner.initial_policy can carry the weights over."
             ) from None
-        self._best_score = checkpoint.summary["best_score"]
+        if (best := checkpoint.summary["best_score"]) is not None:  # the first kept it only there
+            self._experiment.callback_states.setdefault(_BEST, {"best": best})
         return cut_short
 
-    def keep_policies(self, record: dict[str, Any]) -> None:
-        """After each iteration, so that what is kept does not depend on the clock."""
-        period, iteration = self._rules.keep_policy_every, record["iteration"]
-        if period and (iteration + 1) % period == 0:
-            self.write_policy(Path("policies", f"iteration_{iteration}"))
-        score = record[
-            "eval_average_return" if self._experiment.evaluation else "train_average_return"
-        ]
-        is_best = score is not None and (self._best_score is None or score > self._best_score)
-        if self._rules.keep_best_policy and is_best:
-            self.write_policy(Path("policies", "best"))
-            self._best_score = score
+    def policy_keepers(self) -> dict[str, Callback]:
+        """The callbacks that the rules ask for. A plain Python agent has no policy to keep."""
+        rules, keepers = self._rules, dict[str, Callback]()
+        if rules.keep_policy_every:
+            keepers["Checkpointer.keep_policy_every"] = KeepEveryPolicy(rules.keep_policy_every)
+        if rules.keep_best_policy:
+            metric = f"{'eval' if self._experiment.evaluation else 'train'}_average_return"
+            keepers[_BEST] = KeepBestPolicy(metric, "higher", "best")
+        return keepers if keepers and self._experiment.training.policy is not None else {}
 
-    def write_policy(self, path: Path) -> bool:
-        """A relative path is in the run's folder. False for a plain agent, which has none."""
+    def write_policy(self, path: Path) -> None:
+        """A relative path is in the run's folder. A plain Python agent has none."""
         if (policy := self._experiment.training.policy) is not None:
             write_policy(self._store.folder.parent / path, policy, self._spec, self._config)
-        return policy is not None

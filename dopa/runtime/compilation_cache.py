@@ -7,11 +7,12 @@ writes the entry's time of use, without which every later write fails.
 import contextlib
 import json
 import warnings
+import zlib
 from pathlib import Path
 
+import cramjam
 import filelock
 import jax
-import zstandard
 
 from dopa import files
 from dopa.downloads import cache_folder
@@ -19,6 +20,7 @@ from dopa.downloads import cache_folder
 _MOST_BYTES = 2**29
 _LOCK_SECONDS = 10
 _ENTRY, _LAST_USE, _LOCK = "-cache", "-atime", ".lockfile"  # JAX's names
+_ZSTD = b"\x28\xb5\x2f\xfd"
 _CHECKED = ".dopa-checked.json"  # the sizes of the entries found whole, so that each is read once
 
 
@@ -61,9 +63,9 @@ def mend(folder: Path) -> None:
 
 
 def _is_torn(content: bytes) -> bool:
-    """A JAX without Zstandard may share the cache. Its entries are not judged."""
+    """JAX compresses with Zstandard where Python has that, and otherwise with zlib."""
     try:
-        zstandard.decompress(content)
-    except zstandard.ZstdError:
-        return zstandard.FRAME_HEADER.startswith(content[:4].rstrip(b"\0"))
+        (cramjam.zstd.decompress if content.startswith(_ZSTD) else zlib.decompress)(content)
+    except (cramjam.DecompressionError, zlib.error):
+        return True
     return False

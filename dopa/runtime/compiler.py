@@ -21,6 +21,7 @@ from dopa.types import Tree
 _DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_per_fusion_autotune_cache_dir": ""}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's names
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
+_PRODUCTS_AND_SUMS = (_LIBRARY, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE")
 _WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
 _IN_ORDER = ((_LIBRARY, ""), ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"))
 
@@ -29,10 +30,9 @@ class Threads(enum.Enum):
     """XLA's options on the CPU. Waking another thread takes longer than a small operation does."""
 
     # Leaves out YNNPACK's convolutions, which take two to five times as long as Eigen's.
-    FREELY = (
-        (_LIBRARY, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"),
-        _WIDE_VECTORS,
-    )
+    FREELY = (_PRODUCTS_AND_SUMS, _WIDE_VECTORS)
+    # As that, but each operation on single elements stays in one thread.
+    FOR_PRODUCTS = (*FREELY, ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"))
     WITHIN_OPERATIONS = (*_IN_ORDER, _WIDE_VECTORS)
     # Without Eigen's threads, XLA writes its own code for small matrix products. With wide vectors,
     # LLVM would compile some, such as 16 x 16 by 16 x 28, until the memory ran out.

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dopa.runtime.counts import is_long
 from dopa.types import Array
 
 
@@ -17,6 +18,8 @@ class Stream(enum.IntEnum):
     ENVIRONMENT = 4  # this and the next are for JAX environments
     EVALUATION_ENVIRONMENT = 5
     DRAW = 6  # from a replay in other processes
+    DIAGNOSE = 7
+    OFFLINE = 8  # updates on a dataset
 
 
 def key_index(seed: int, stream: Stream, count: int = 0) -> np.ndarray:
@@ -25,7 +28,8 @@ def key_index(seed: int, stream: Stream, count: int = 0) -> np.ndarray:
 
 
 def traced_key_index(seed: Array, stream: Stream, count: Array) -> Array:
-    return jnp.array([seed, stream << 28, count], jnp.uint32)
+    high, low = (count.high, count.low) if is_long(count) else (0, count)
+    return jnp.array([seed, jnp.uint32(stream << 28) | jnp.uint32(high), low], jnp.uint32)
 
 
 def key_for(key_index: Array) -> Array:

@@ -1,6 +1,8 @@
 """Metrics, summed on the device so that an update needs no read-back."""
 
+import enum
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from dopa.errors import DopaError
+from dopa.runtime.reductions import (
+    Histogram,
+    Last,
+    Max,
+    Sum,
+    blank_metrics,
+    is_reduction,
+    to_logged,
+)
 from dopa.types import Array, Metrics, Trajectory, Tree
 
 HUGE = 1e18  # a sum of such squares overflows float32
@@ -21,14 +32,26 @@ _RUNNERS_OWN = (
 )
 
 
-class Totals(NamedTuple):
-    """The arrays have an entry for each metric but `updates`, in the order of the names."""
+class Window(enum.IntEnum):
+    """A stretch of the run that one line of a log is about."""
 
-    updates: Array
-    counts: Array  # of the updates that an agent's metric is summed over; for others, of steps
-    sums: Array
-    first_bad_step: Array  # when the metric was first NaN or infinite
+    ITERATION = 0
+    LOG_PERIOD = 1
+
+
+class Totals(NamedTuple):
+    """A metric has one slot, or one for each bin of its histogram. `updates` has none."""
+
+    updates: Array  # [windows]
+    counts: Array  # [windows, slots]: the updates behind an agent's metric; for others, the steps
+    sums: Array  # [windows, slots]; or the largest value, or the last
+    # These two are modulo _NEVER.
+    first_bad_step: Array  # [slots]: when the metric was first NaN or infinite
     first_huge_step: Array  # one number: when the environment first gave one too large to normalise
+
+
+def _first(earlier: Array, happens: Array, step: Array) -> Array:
+    return jnp.where(happens & (earlier == _NEVER), step % _NEVER, earlier)
 
 
 def huge_value_error(when: str) -> DopaError:
@@ -39,38 +62,53 @@ def huge_value_error(when: str) -> DopaError:
     )
 
 
+def check_metrics(*examples: Metrics) -> None:
+    taken = set(_RUNNERS_OWN)
+    for name, metric in (item for example in examples for item in example.items()):
+        shape = np.shape(metric.value if is_reduction(metric) else metric)
+        if len(shape) != isinstance(metric, Histogram):
+            raise DopaError(
+                f"The metric {name!r} has shape {shape}. A metric must be one number, or a "
+                "dopa.Histogram."
+            )
+        if name in taken:
+            raise DopaError(f"The run already has a metric named {name!r}. Rename this one.")
+        taken.add(name)
+
+
 class MetricTotals:
     def __init__(self, *examples: Metrics) -> None:
-        taken = set(_RUNNERS_OWN)
-        for name, value in (item for example in examples for item in example.items()):
-            if np.shape(value) != ():
-                raise DopaError(
-                    f"The metric {name!r} has shape {np.shape(value)}. A metric must be one number."
-                )
-            if name in taken:
-                raise DopaError(f"The run already has a metric named {name!r}. Rename this one.")
-            taken.add(name)
-        self._names = sorted(taken - {*_RUNNERS_OWN, "updates"})
+        check_metrics(*examples)
+        found = {name: metric for example in examples for name, metric in example.items()}
+        self._metrics = {name: found[name] for name in sorted(found.keys() - {"updates"})}
+        self._owners: list[str] = []  # each slot's metric
+        self._slots: list[str] = []  # and its name in a checkpoint
+        for name, metric in self._metrics.items():
+            bins = metric.value.shape[0] if isinstance(metric, Histogram) else 0
+            self._slots += [f"{name}[{index}]" for index in range(bins)] or [name]
+            self._owners += [name] * max(bins, 1)
 
     def empty(self) -> Totals:
-        return self.from_plain({"updates": 0, "counts": {}, "sums": {}})
+        return self.from_plain({})
 
     def add_updates(self, totals: Totals, metrics: Metrics, step: Array) -> Totals:
         updates = jnp.int32(metrics.get("updates", 1))
         return self.add(totals._replace(updates=totals.updates + updates), metrics, updates, step)
 
-    def add(self, totals: Totals, means: Metrics, count: Array, step: Array) -> Totals:
-        if not means:
+    def add(self, totals: Totals, metrics: Metrics, count: Array, step: Array) -> Totals:
+        """`metrics` are already combined over that many updates or steps."""
+        if not (metrics and self._metrics):
             return totals
-        values = jnp.array([means.get(name, 0) for name in self._names], jnp.float32)
-        bad_step = jnp.where(jnp.isfinite(values), _NEVER, step)
-        return Totals(
-            totals.updates,
-            totals.counts + count * np.array([name in means for name in self._names], np.int32),
-            totals.sums + count * values,
-            jnp.minimum(totals.first_bad_step, bad_step),
-            totals.first_huge_step,
-        )
+        given = blank_metrics(self._metrics) | metrics
+        values = jnp.hstack(jax.tree.leaves([given[x] for x in self._metrics]), dtype=jnp.float32)
+        counts = count * np.array([name in metrics for name in self._owners], np.int32)
+        sums = totals.sums + count * values
+        for kind in Sum, Histogram, Max, Last:
+            if (chosen := self._slots_of(kind)).any():
+                joined = jnp.where(counts > 0, kind.join(totals.sums, values), totals.sums)
+                sums = jnp.where(chosen, joined, sums)
+        bad_step = _first(totals.first_bad_step, ~jnp.isfinite(values), step)
+        return totals._replace(counts=totals.counts + counts, sums=sums, first_bad_step=bad_step)
 
     def add_rollout(
         self,
@@ -89,41 +127,64 @@ class MetricTotals:
         if huge := [(jnp.abs(x) > HUGE).any(tuple(range(1, x.ndim))) for x in watched]:
             is_huge = functools.reduce(jnp.logical_or, huge)
             taken = jnp.pad(trajectory.is_transition.sum(1).cumsum(), (1, 0))
-            first = jnp.where(is_huge, step - taken[-1] + taken, _NEVER).min()
-            totals = totals._replace(first_huge_step=jnp.minimum(totals.first_huge_step, first))
+            when = step - (taken[-1] - taken[is_huge.argmax()])
+            first = _first(totals.first_huge_step, is_huge.any(), when)
+            totals = totals._replace(first_huge_step=first)
         means = {name: value for metrics in reports for name, value in metrics.items()}
         return self.add(totals, means, trajectory.is_transition.sum(), step)
 
-    def check_finite(self, totals: Totals) -> None:
-        if (step := int(totals.first_huge_step)) < _NEVER:
-            raise huge_value_error(f"At step {step}")
-        steps = np.array(totals.first_bad_step)
-        if (step := steps.min(initial=_NEVER)) < _NEVER:
-            culprits = [name for name, at in zip(self._names, steps, strict=True) if at == step]
-            raise DopaError(
-                f"The agent's {', '.join(culprits)} became NaN or infinite at step {step}; nothing "
-                "since the last checkpoint was saved. Lower the learning rate, or normalise or "
-                "clip observations, rewards or gradients."
+    def check_finite(self, totals: Totals, now: int) -> None:
+        def unwrapped(stored: Array) -> np.ndarray:
+            steps = np.array(stored, float)
+            return np.where(
+                steps < _NEVER, steps + (now - steps).clip(0) // _NEVER * _NEVER, np.inf
             )
 
-    def means(self, totals: Totals) -> dict[str, Any]:
-        self.check_finite(totals)
-        plain = self.to_plain(totals)
-        counts = plain["counts"]
-        return {"updates": plain["updates"]} | {
-            name: total / counts[name] if counts[name] and np.isfinite(total) else None
-            for name, total in plain["sums"].items()
-        }
+        if (step := unwrapped(totals.first_huge_step)) < np.inf:
+            raise huge_value_error(f"At step {step:.0f}")
+        steps = unwrapped(totals.first_bad_step)
+        if (step := steps.min(initial=np.inf)) < np.inf:
+            culprits = dict.fromkeys(itertools.compress(self._owners, steps == step))
+            raise DopaError(
+                f"The agent's {', '.join(culprits)} became NaN or infinite at step {step:.0f}; "
+                "nothing since the last checkpoint was saved. Lower the learning rate, or "
+                "normalise or clip observations, rewards or gradients."
+            )
 
-    def to_plain(self, totals: Totals) -> dict[str, Any]:
+    def read(self, totals: Totals, window: Window) -> dict[str, Any]:
+        """For a line of a log. A metric that no update has given is None, unless it is a sum."""
+        counts, sums = (np.array(x)[window] for x in (totals.counts, totals.sums))
+        line: dict[str, Any] = {"updates": int(np.array(totals.updates)[window])}
+        for name, metric in self._metrics.items():
+            own = np.array(self._owners) == name
+            count, values = int(counts[own][0]), sums[own].astype(float)
+            values = values if is_reduction(metric) else values / max(count, 1)
+            line[name] = to_logged(metric, values) if count or isinstance(metric, Sum) else None
+        return line
+
+    def to_plain(self, totals: Totals) -> dict[Window, dict[str, Any]]:
         return {
-            "updates": int(totals.updates),
-            "counts": dict(zip(self._names, totals.counts.tolist(), strict=True)),
-            "sums": dict(zip(self._names, totals.sums.tolist(), strict=True)),
+            window: {
+                "updates": updates,
+                "counts": dict(zip(self._slots, counts, strict=True)),
+                "sums": dict(zip(self._slots, sums, strict=True)),
+            }
+            for window, updates, counts, sums in zip(
+                Window, *(np.array(x).tolist() for x in totals[:3]), strict=True
+            )
         }
 
-    def from_plain(self, plain: dict[str, Any]) -> Totals:
-        counts = np.array([plain["counts"].get(name, 0) for name in self._names], np.int32)
-        sums = np.array([plain["sums"].get(name, 0) for name in self._names], np.float32)
-        never = np.full_like(counts, _NEVER), np.int32(_NEVER)
-        return Totals(np.int32(plain["updates"]), counts, sums, *never)
+    def from_plain(self, plain: dict[Window, Any]) -> Totals:
+        """A window or a metric that is missing starts afresh."""
+        windows = [plain.get(each) or {"updates": 0, "counts": {}, "sums": {}} for each in Window]
+        starts = dict(zip(self._slots, self._slots_of(Max) * Max.start, strict=True))
+        return Totals(
+            np.array([x["updates"] for x in windows], np.int32),
+            np.array([[x["counts"].get(name, 0) for name in starts] for x in windows], np.int32),
+            np.array([[x["sums"].get(*each) for each in starts.items()] for x in windows], "f4"),
+            np.full(len(starts), _NEVER, np.int32),
+            np.int32(_NEVER),
+        )
+
+    def _slots_of(self, kind: type) -> np.ndarray:
+        return np.array([isinstance(self._metrics[name], kind) for name in self._owners], bool)

@@ -1,16 +1,19 @@
 """From a sweep's flags to its runs, each checked before any starts."""
 
+import dataclasses
 import itertools
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import dopa
 from dopa import files, registry
-from dopa.config import statements
+from dopa.config import names, statements
 from dopa.config.bindings import Bindings, import_named_module
+from dopa.config.parameters import check
 from dopa.envs.atari_names import find_rom
 from dopa.errors import DopaError
+from dopa.remote import Location
+from dopa.sweeps.groups import find_families
 from dopa.sweeps.job import Job
 from dopa.trainers.creation import CREATOR
 from dopa.trainers.settings import RunnerSettings
@@ -28,7 +31,7 @@ class Choice(NamedTuple):
 
 
 def plan(
-    base_dir: Path,
+    base_dir: Location,
     gin_files: list[str],
     gin_bindings: list[str],
     grid: list[list[str]],
@@ -46,16 +49,33 @@ def plan(
     combinations = list(itertools.product(*axes))
     if seeds:
         combinations.sort(key=lambda choices: axes[-1].index(choices[-1]))
-    jobs = []
+    jobs, bound = [], []
     for choices in combinations:
         name = "/".join(choice.folder for choice in choices)
         with statements.at(name):
             config = shared + statements.read([], [choice.binding for choice in choices])
-            registry.install(config)
-            dopa.Runner(base_dir)
-            _import_environment_modules(config)
-        jobs.append(Job(name, base_dir / name, config, RunnerSettings().device))
-    return jobs
+            device = check_config(config).device
+        jobs.append(Job(name, base_dir / name, config, device))
+        bound.append(Bindings.copy_of_global())
+    pairs = zip(jobs, find_families(bound), strict=True)
+    return [dataclasses.replace(job, family=family) for job, family in pairs]
+
+
+def check_config(config: list[statements.Statement]) -> RunnerSettings:
+    registry.install(config)
+    dopa.Runner(".")  # which writes nothing until it runs
+    _import_environment_modules(config)
+    _check_numbers(Bindings.copy_of_global())
+    return RunnerSettings()
+
+
+def _check_numbers(bindings: Bindings) -> None:
+    """Those of dopa's agents and networks, which are created only in the runs."""
+    for key in bindings:
+        if key.selector.startswith("dopa.") and isinstance(value := bindings.get(key), int | float):
+            owner = names.find(key.selector)
+            if parameter := names.find_parameter(owner, key.parameter):
+                check(f"{owner.name}.{key.parameter}", value, parameter.annotation)
 
 
 def _axis(setting: str, *values: str) -> list[Choice]:
@@ -93,8 +113,8 @@ def _check_distinct(axes: list[list[Choice]]) -> None:
     if not axes:
         raise DopaError("There is nothing to sweep over. Give --grid, --games or --seeds.")
     settings = [axis[0].binding.partition(" = ")[0].removeprefix("dopa.") for axis in axes]
-    for names in settings, *([choice.folder.lower() for choice in axis] for axis in axes):
-        if repeated := [name for name in names if names.count(name) > 1]:
+    for labels in settings, *([choice.folder.lower() for choice in axis] for axis in axes):
+        if repeated := [label for label in labels if labels.count(label) > 1]:
             raise DopaError(f"The sweep has {repeated[0]} twice. Give it once.")
 
 

@@ -28,19 +28,24 @@ def find_slots(cpus_per_run: int, gpus_per_run: float) -> list[Slot]:
     return list(zip(core_sets, gpu_sets * max(int(1 / gpus_per_run), 1), strict=False))
 
 
-def run(jobs: list[Job], slots: list[Slot], gpus: float) -> Iterator[tuple[Job, str | None]]:
-    """Each job as it ends, with what went wrong. Closing it stops the rest, at a checkpoint."""
+def run(jobs: Iterator[Job], slots: list[Slot], gpus: float) -> Iterator[tuple[Job, Any]]:
+    """Each job as it ends, with what went wrong. Closing it stops the rest, at a checkpoint.
+
+    It takes a job only once there is room for it.
+    """
     context = multiprocessing.get_context("spawn")
-    waiting, free = jobs[::-1], slots[::-1]
+    free = slots[::-1]
     running: dict[Any, tuple[Job, Slot, Any]] = {}  # by connection
     try:
-        while waiting or running:
-            while waiting and free:
-                job, slot, (ours, theirs) = waiting.pop(), free.pop(), context.Pipe()
+        while True:
+            while free and (job := next(jobs, None)):
+                slot, (ours, theirs) = free.pop(), context.Pipe()
                 process = context.Process(target=_serve, args=(job, slot, gpus, theirs))
                 with theirs:
                     process.start()
                 running[ours] = job, slot, process
+            if not running:
+                return
             connection: Any
             for connection in multiprocessing.connection.wait(list(running)):
                 job, slot, process = running.pop(connection)

@@ -1,6 +1,7 @@
 """An agent's `act` in training, traced and compiled: the step that every collector shares."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dopa.errors import DopaError
+from dopa.runtime import counts
 from dopa.runtime.compiler import Compiler, Threads
 from dopa.runtime.keys import Stream, key_for, key_index
 from dopa.runtime.traces import shapes_of
@@ -22,6 +24,9 @@ class Acting:
         state: The agent's, or its shapes.
         timestep: The environments' first, or its shapes.
         length: Of a rollout.
+
+    Attributes:
+        count: Turns a Python integer into the kind of count that the state has.
     """
 
     def __init__(
@@ -38,6 +43,8 @@ class Acting:
         self.has_population, self.policy_of = False, agent.policy
         if isinstance(agent, HasPopulation):
             self.has_population, self.policy_of = True, agent.population_policy
+        is_long = any(map(counts.is_long, jax.tree.leaves(state, counts.is_long)))
+        self.count: Callable[[int], Array] = counts.LongCount.of if is_long else np.int32
         self.step = jax.jit(functools.partial(agent.act, training=True))
         with compiler.tracing():
             policy, timestep = shapes_of((jax.eval_shape(self.policy_of, state), timestep))
@@ -48,6 +55,7 @@ class Acting:
         _check_action(action, spec)
         action, extras = shapes_of((action, extras), length)
         self.trajectory_shapes = Trajectory(shapes_of(timestep, length + 1), action, extras, memory)
+        self.timestep_shapes = timestep
         self._policy_structure = jax.tree.structure(policy)
         self.act = compiler.jit(self._act, threads, donate_argnums=2)
 

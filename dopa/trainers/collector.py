@@ -12,7 +12,7 @@ from dopa.errors import DopaError
 from dopa.runtime.keys import Stream, key_index
 from dopa.trainers.acting import Acting
 from dopa.trainers.protocols import Ended, Progress
-from dopa.types import Array, Step, Trajectory, Tree
+from dopa.types import Array, Step, Trajectory, Tree, make_step
 
 
 class RolloutCollector:
@@ -43,6 +43,9 @@ class RolloutCollector:
     @property
     def is_full(self) -> bool:
         return len(self._actions) == self._acting.length
+
+    def start_at(self, steps: int) -> None:
+        self.envs.steps = steps
 
     def next_key_index(self) -> np.ndarray:
         count = self._first_key + self.rollouts * self._acting.length + len(self._actions)
@@ -84,7 +87,7 @@ class RolloutCollector:
         stored = trees.from_numpy((self.memory, self.memory, self.extras), progress["on_device"])
         self.memory, self._first_memory, self.extras = self._acting.compiler.put(stored)
         self.rollouts, self._actions = progress["rollouts"], progress["actions"]
-        self._timesteps = [Step(*timestep) for timestep in progress["rows"]]
+        self._timesteps = [make_step(*timestep) for timestep in progress["rows"]]
         if len(self._actions) >= self._acting.length:
             raise DopaError("the rollout in progress there is longer than a whole one here")
         return self.envs.set_state(progress["envs"], restore_environments)

@@ -11,12 +11,14 @@ from gymnasium.vector import VectorEnv
 from dopa.config.bindings import Bindings, Key
 from dopa.envs.batch import EnvBatch, Environments, EnvRules
 from dopa.envs.interface import can_compile, check_environment, foreign_wrapper, is_functional
+from dopa.envs.several_agents import as_one_environment, by_agent
 from dopa.envs.vector import VectorBatch
 from dopa.envs.worker import StepsItselfError
 from dopa.envs.worker_batch import WorkerBatch
 from dopa.errors import DopaError
 from dopa.runtime.memory import check_processes_fit
-from dopa.trainers.jax_environments import JaxEnvironments, as_gym_environment
+from dopa.trainers.jax_environments import JaxEnvironments
+from dopa.trainers.jax_shells import as_gym_environment
 from dopa.trainers.settings import RunnerSettings
 from dopa.types import EnvSpec, Player, Step
 
@@ -46,11 +48,14 @@ class EnvironmentCreator:
 
     def create(self, rules: EnvRules, *, may_use_workers: bool = True) -> AnyEnvironments:
         """Of the kind that the config's function returns."""
+        return by_agent(self._create_batch(rules, may_use_workers), rules.use_action_mask)
+
+    def _create_batch(self, rules: EnvRules, may_use_workers: bool) -> AnyEnvironments:
         wanted = self._settings.num_workers if may_use_workers else 0
         if isinstance(wanted, int) and wanted:
             with contextlib.suppress(StepsItselfError):  # the table of features judges that
                 return self._start_workers(wanted, rules)
-        env = rules.create(self._create, 0)
+        env = as_one_environment(rules.create(self._create, 0))
         if isinstance(env, VectorEnv):
             self._notice(
                 "A vector environment cannot be restored, so a resume starts new episodes, and the "

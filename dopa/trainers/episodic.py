@@ -3,7 +3,7 @@
 It plays whole episodes: an evaluation or a checkpoint in the middle of one would upset that state.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from dopa.envs.seeds import seed_global_generators
 from dopa.runtime.compiler import Compiler
 from dopa.runtime.keys import Stream, key_index
 from dopa.runtime.profiler import Profiler
-from dopa.runtime.totals import MetricTotals
+from dopa.runtime.totals import MetricTotals, Window
 from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.evaluation import SteppedEvaluator
@@ -79,7 +79,7 @@ class EpisodicTrainer(TrainerBase):
 
     @property
     def state(self) -> dict[str, Tree]:
-        return {"steps": np.array(self.steps, np.int32), "rewards": self._reward_states}
+        return {"steps": np.array(self.steps % 2**31, np.int32), "rewards": self._reward_states}
 
     def advance(self) -> Ended:
         episode = self._play(True, self._transform if self._rewards else None)
@@ -87,9 +87,9 @@ class EpisodicTrainer(TrainerBase):
             self._curriculum.record_and_choose({0: episode})
         return [(self.steps, episode)]
 
-    def take_metrics(self) -> dict[str, Any]:
+    def take_metrics(self, windows: Sequence[Window] = tuple(Window)) -> dict[str, Any]:
         """Updates are the player's own affair."""
-        return {name: mean for name, mean in super().take_metrics().items() if name != "updates"}
+        return {name: x for name, x in super().take_metrics(windows).items() if name != "updates"}
 
     def get_progress(self) -> Progress:
         own = {"player": self._player.get_state(), "envs": self._envs.get_state()}

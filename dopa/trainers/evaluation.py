@@ -62,7 +62,7 @@ class SteppedEvaluator:
 
     def begin(self, *, steps: int | None = None, episodes: int | None = None) -> None:
         last_step = None if steps is None else self._envs.steps + steps
-        self._quota = Quota.of(self._envs.spec.num_envs, last_step, episodes)
+        self._quota = Quota.of(len(self._envs.episodes()), last_step, episodes)
 
     def advance(self, policy: Policy | None) -> list[Episode]:
         ended = self._move(policy)

@@ -13,12 +13,16 @@ class Feature(enum.Enum):
 
     JAX_ENV = "a JAX environment"
     VECTOR_ENV = "a vector environment"
+    SEVERAL_AGENTS = "a game whose agents share the policy"
     PLAIN_AGENT = "a plain Python agent"
     ON_POLICY_AGENT = "an on-policy agent, such as PPO"
     LAG_CORRECTING_AGENT = "an agent that corrects for policy lag, such as IMPALA"
     POPULATION = "an agent with a population, such as ES"
     OWN_LEARN = "an agent that overrides `learn`"
     OWN_DRAW = "an agent with its own `draw`, its own kind of replay, or Monte Carlo returns"
+    HINDSIGHT = "hindsight replay"
+    ORDERED_STATISTICS = "an agent that scales rewards by their returns, such as SimbaV2"
+    DATASET = "Runner.dataset"
     SEVERAL_ENVS = "Runner.num_envs above 1"
     SEVERAL_SEEDS = "Runner.num_seeds above 1"
     SEVERAL_DEVICES = "Runner.num_devices above 1"
@@ -135,6 +139,48 @@ CONFLICTS = (
         "in any order",
         "Take it out of Runner.reward_transforms, or leave Runner.num_actors unbound.",
     ),
+    Conflict(
+        F.ORDERED_STATISTICS,
+        (F.ACTORS,),
+        "a return follows one environment from step to step, and actors' rollouts arrive in any "
+        "order",
+        "Turn the agent's normalize_rewards off, or leave Runner.num_actors unbound.",
+    ),
+    Conflict(
+        F.HINDSIGHT,
+        (F.REWARD_TRANSFORMS,),
+        "a new goal's reward is computed as it is sampled, where no transform sees it",
+        "Leave Runner.reward_transforms and Runner.clip_rewards unbound.",
+    ),
+    Conflict(
+        F.SEVERAL_AGENTS,
+        (F.PLAIN_AGENT, F.POPULATION),
+        "that needs each episode's score to come from one player's choices alone",
+        "Use another agent, such as PPOAgent.",
+    ),
+    Conflict(
+        F.SEVERAL_AGENTS,
+        (F.CURRICULUM,),
+        "a curriculum starts one player's episode, and here they all start together",
+    ),
+    Conflict(
+        F.DATASET,
+        (F.PLAIN_AGENT, F.ON_POLICY_AGENT, F.LAG_CORRECTING_AGENT, F.POPULATION),
+        "it learns from its own play, and has no replay for the data to go into",
+        "Use an agent with replay, such as IQLAgent; BCAgent takes a `demonstration` of its own.",
+    ),
+    Conflict(
+        F.DATASET,
+        (F.OWN_LEARN,),
+        "there are no new rollouts, so only the updates run, and its `learn` would be passed over",
+        "Move that work into the part that it changes.",
+    ),
+    Conflict(
+        F.DATASET,
+        (F.ACTORS,),
+        "the data fills the learner's replay, which actors replace with their own",
+        "To go on with actors, start a new run with Runner.initial_policy.",
+    ),
     Conflict(F.ACTORS, (F.OVERLAP,), "actors always play while the learner updates"),
     Conflict(F.ACTORS, (F.DEVICE_REPLAY,), "the actors' replay is spread over the cluster's hosts"),
 )
@@ -158,6 +204,8 @@ def features_of_agent(agent: Agent | Player) -> Iterator[Feature]:
     elif isinstance(agent, LearnsFromReplay):
         yield from [F.OWN_LEARN] * (not agent.learns_in_parts)
         yield from [F.OWN_DRAW] * (not agent.draws_plain_batches)
+        yield from [F.HINDSIGHT] * getattr(agent.replay, "relabels", False)
+        yield from [F.ORDERED_STATISTICS] * getattr(agent, "observes_in_order", False)
     elif isinstance(agent, HasPopulation):
         yield F.POPULATION
         yield from [F.OWN_LEARN] * (not getattr(agent, "learns_in_parts", False))

@@ -24,7 +24,7 @@ class HostReplay:
         self._init_rest = init_without_replay(program)
         self._init_replay = host.jit(lambda *x: program.initial_state(*x).agent.replay)
         self._observe = device.jit(self._trace_observe, donate_argnums=(0, 1))
-        self._add = host.jit(agent.replay.add, donate_argnums=0)
+        self.add = host.jit(agent.replay.add, donate_argnums=0)
         self._draw = host.jit(self._trace_draw)
         self._train = device.jit(self._trace_train, program.threads, donate_argnums=(0, 1))
         self._set_priorities = host.jit(agent.replay.set_priorities, donate_argnums=0)
@@ -43,17 +43,25 @@ class HostReplay:
         key_index: Array,
         step: Array,
     ) -> tuple[TrainState, Totals]:
-        replay, before = state.agent.replay, step - rollout.is_transition.sum()
-        owed = range(*(int(self._agent.updates_due(steps)) for steps in (before, step)))
+        replay, after = state.agent.replay, np.int64(int(step))
+        before = after - rollout.is_transition.sum()
+        owed = range(*(int(self._agent.updates_due(steps)) for steps in (before, after)))
         state, totals, rewards = self._observe(
             with_replay(state, None), totals, rollout, key_index, step
         )
         steps = rollout.steps._replace(reward=rewards)
-        replay = self._add(replay, jax.device_get(rollout._replace(steps=steps, memory=None)))
-        learning = state.agent
+        replay = self.add(replay, jax.device_get(rollout._replace(steps=steps, memory=None)))
+        return self.update(with_replay(state, replay), totals, owed, key_index, step)
+
+    def update(
+        self, state: TrainState, totals: Totals, owed: range, key_index: Array, step: Array
+    ) -> tuple[TrainState, Totals]:
+        """Takes the updates of those numbers."""
+        replay, learning = state.agent.replay, state.agent._replace(replay=None)
+        count = self._program.count
 
         def fetch(index: int) -> tuple[Any, Any]:
-            batch = self._draw(replay, key_index, np.int32(index))
+            batch = self._draw(replay, key_index, count(index))
             return batch, self._device.put(batch)
 
         ahead = fetch(owed.start) if owed else None
@@ -61,7 +69,7 @@ class HostReplay:
             assert ahead is not None
             batch, sent = ahead
             learning, totals, priorities = self._train(
-                learning, totals, sent, key_index, np.int32(index), step
+                learning, totals, sent, key_index, count(index), step
             )
             ahead = fetch(index + 1) if index + 1 in owed else None
             if priorities is not None:

@@ -36,7 +36,7 @@ class JaxRollouts:
     def start(self, seed: Array) -> Position:
         states = self._envs.start(key_for(traced_key_index(seed, Stream.ENVIRONMENT, 0)))
         memory = self.acting.agent.initial_memory(self._envs.spec.num_envs)
-        return Position(seed, jnp.int32(0), jnp.int32(0), states, memory)
+        return Position(seed, self.acting.count(0), self.acting.count(0), states, memory)
 
     def collect(self, policy: Policy, position: Position) -> tuple[Position, Trajectory, Endings]:
         acting, (seed, steps, rollouts, first, first_memory) = self.acting, position
@@ -68,9 +68,14 @@ class JaxCollector:
     def __init__(self, rollouts: JaxRollouts, seed: int) -> None:
         self._collect, self._compiler = rollouts.compiled_collect, rollouts.acting.compiler
         self._position: Position = self._compiler.jit(rollouts.start)(np.uint32(seed))
+        self._count = rollouts.acting.count
         self.policy: list[Array] = []
         self.steps = self.rollouts = 0
         self.is_empty, self.is_full = True, False
+
+    def start_at(self, steps: int) -> None:
+        self._position = self._compiler.put(self._position._replace(steps=self._count(steps)))
+        self.steps = steps
 
     def act(self) -> None:
         self._position, self._trajectory, self._endings = self._collect(self.policy, self._position)

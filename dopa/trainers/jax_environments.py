@@ -1,23 +1,24 @@
-"""A batch of gymnasium `FuncEnv`s, stepped by pure functions."""
+"""A batch of JAX environments, stepped by pure functions."""
 
-import copy
+import math
 from typing import Any, NamedTuple
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 
 from dopa.envs.actions import action_placer, check_can_mask, find_action_mask
 from dopa.envs.batch import EnvRules
 from dopa.envs.episode_runner import Episode
-from dopa.envs.info import read_info
-from dopa.envs.interface import is_functional, name_of, wrappers_of
+from dopa.envs.info import read_info, stored_info
+from dopa.envs.interface import name_of, wrappers_of
+from dopa.envs.jax_env import JaxStep
 from dopa.errors import DopaError
-from dopa.types import Array, EnvSpec, Step, Tree, array_dtype, map_space
+from dopa.trainers.jax_shells import as_gym_environment, as_jax_environment, checked
+from dopa.types import Array, EnvSpec, Step, Tree, array_dtype, make_step, map_space
 
 _NO_LIMIT = np.iinfo(np.int32).max
+_RESET_GROUPS = 16
 
 
 class EnvStates(NamedTuple):
@@ -54,15 +55,13 @@ class Endings(NamedTuple):
 
 
 class JaxEnvironments:
-    """It calls the environment as gymnasium's own shell does: without `params`."""
-
     num_workers = 0
 
     def __init__(self, env: Any, num_envs: int, rules: EnvRules) -> None:
+        self._env = inner = as_jax_environment(env)
         limits = [vars(each).get("_max_episode_steps") for each in wrappers_of(env)]
-        self._limit = min(filter(None, [*limits, rules.max_steps_per_episode, _NO_LIMIT]))
-        self._info_keys = rules.info_keys
-        self._env = getattr(getattr(env, "unwrapped", env), "func_env", env)
+        limits += inner.max_episode_steps, rules.max_steps_per_episode, _NO_LIMIT
+        self._limit, self._rules = min(filter(None, limits)), rules
         shell = as_gym_environment(env)
         self.name, self.close = name_of(shell), shell.close
         self.protocol = shell.metadata.get("protocol", {})
@@ -70,18 +69,22 @@ class JaxEnvironments:
         space = shell.action_space
         self._place = action_placer(space, jnp)
         self._action_dtype = array_dtype(space)
-        key = jax.ShapeDtypeStruct((2,), np.uint32)
-        self._is_masked = (
-            rules.use_action_mask and jax.eval_shape(self._first_mask, key) is not None
+        # Tracing a simulator takes seconds, so each function is traced once.
+        self._reset = jax.jit(lambda key: checked(inner.reset(key, inner.params), "reset"))
+        self._take = jax.jit(
+            lambda key, state, x: checked(inner.step(key, state, x, inner.params), "step")
         )
+        key = jax.ShapeDtypeStruct((2,), np.uint32)
+        first = self._reset.eval_shape(key)
+        mask = find_action_mask(first.observation, first.info)
+        self._is_masked = rules.use_action_mask and mask is not None
         if self._is_masked:
             check_can_mask(space)
         stack_size = shell.metadata.get("stack_size", 1)
         self.spec = EnvSpec(shell.observation_space, space, num_envs, stack_size, self._is_masked)
         # A state often starts as whole numbers, and turns into floats at the first step.
         action = jax.ShapeDtypeStruct(space.shape, self._action_dtype)
-        first = jax.eval_shape(self._env.initial, key)
-        self._state_shapes = jax.eval_shape(self._env.transition, first, action, key)
+        self._state_shapes = self._take.eval_shape(key, first.state, action).state
 
     def start(self, key: Array) -> EnvStates:
         return jax.vmap(self._start)(self._keys(key))
@@ -94,73 +97,59 @@ class JaxEnvironments:
         Args:
             moving: False for environments that wait at their episode's end.
         """
-        moved, info = jax.vmap(self._advance)(states, actions, self._keys(key))
+        keys, is_step = self._keys(key), ~states.row.is_last
+        moved, info = jax.vmap(self._step)(states, actions, keys)
+        if self._env.has_costly_reset:
+            moved = self._restart_few(
+                moved, keys, ~is_step if moving is None else ~is_step & moving
+            )
+        else:
+            moved = jax.vmap(_either)(is_step, moved, jax.vmap(self._start)(keys))
+        moved = moved._replace(is_sound=moved.is_sound & states.is_sound)
         if moving is not None:
             moved = jax.vmap(_either)(moving, moved, states)
-        is_step = ~states.row.is_last
         length = moved.length * (is_step & moved.row.is_last)
         return moved, Endings(is_step, moved.score, length, info)
 
     def _keys(self, key: Array) -> Array:
         return jax.random.key_data(jax.random.split(key, self.spec.num_envs))
 
-    def _advance(self, before: EnvStates, action: Array, key: Array) -> tuple[EnvStates, Tree]:
-        started, (stepped, info) = self._start(key), self._step(before, action, key)
-        moved = _either(before.row.is_last, started, stepped)
-        return moved._replace(is_sound=moved.is_sound & before.is_sound), info
+    def _restart_few(self, states: EnvStates, keys: Array, is_over: Array) -> EnvStates:
+        """In small groups, while any is left. A `cond` would compute them all under `vmap`."""
+        count = len(is_over)
+
+        def restart(carry: tuple[EnvStates, Array]) -> tuple[EnvStates, Array]:
+            (chosen,) = carry[1].nonzero(size=math.ceil(count / _RESET_GROUPS), fill_value=count)
+            started = jax.vmap(self._start)(keys[chosen]), jnp.zeros_like(chosen, bool)
+            return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), carry, started)
+
+        return jax.lax.while_loop(lambda carry: carry[1].any(), restart, (states, is_over))[0]
 
     def _start(self, key: Array) -> EnvStates:
-        state = self._env.initial(key)
-        zero, no = jnp.float32(0), jnp.bool(False)
-        return self._arrive(state, key, self._env.state_info(state), zero, no, zero, jnp.int32(0))
+        first = self._reset(key)._replace(reward=0, terminated=False, truncated=False)
+        return self._arrive(first, jnp.float32(0), jnp.int32(0), self._rules.blank_info)
 
     def _step(self, before: EnvStates, action: Array, key: Array) -> tuple[EnvStates, Tree]:
-        env, action = self._env, self._place(action).astype(self._action_dtype)
-        state = env.transition(before.state, action, key)
-        reward = jnp.float32(env.reward(before.state, action, state, key)).reshape(())
-        terminated = jnp.bool(env.terminal(state, key)).reshape(())
-        info = env.transition_info(before.state, action, state)
-        after = self._arrive(
-            state, key, info, reward, terminated, before.score + reward, before.length + 1
-        )
-        return after, jax.tree.map(jnp.float32, read_info(info, self._info_keys))
+        after = self._take(key, before.state, self._place(action).astype(self._action_dtype))
+        kept = stored_info(after.info, self._rules.blank_info, jnp)
+        logged = jax.tree.map(jnp.float32, read_info(after.info, self._rules.info_keys))
+        return self._arrive(after, before.score, before.length + 1, kept), logged
 
-    def _arrive(
-        self,
-        state: Tree,
-        key: Array,
-        info: dict[str, Any],
-        reward: Array,
-        terminated: Array,
-        score: Array,
-        length: Array,
-    ) -> EnvStates:
-        seen = self._env.observation(state, key)
+    def _arrive(self, given: JaxStep, score: Array, length: Array, info: Tree) -> EnvStates:
+        reward, seen = jnp.float32(given.reward).reshape(()), given.observation
+        terminated, truncated = (jnp.bool(x).reshape(()) for x in given[3:5])
         observation = map_space(_read_field, self.spec.observation_space, seen)
-        is_last = terminated | (length >= self._limit)
+        score, is_last = score + reward, terminated | truncated | (length >= self._limit)
         checks = [jnp.isfinite(x).all() for x in jax.tree.leaves((observation, score))]
         mask = None
         if self._is_masked:
-            mask = jnp.bool(find_action_mask(seen, info)).reshape(self.spec.num_actions)
+            mask = jnp.bool(find_action_mask(seen, given.info)).reshape(self.spec.num_actions)
             checks.append(mask.any() | is_last)
             mask |= ~mask.any()
-        discount = jnp.float32(~(terminated | info.get("life_lost", False)))
-        timestep = Step(observation, reward, discount, length == 0, is_last, mask)
-        state = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, self._state_shapes)
+        discount = jnp.float32(~(terminated | given.info.get("life_lost", False)))
+        timestep = make_step(observation, reward, discount, length == 0, is_last, mask, info)
+        state = jax.tree.map(lambda x, like: x.astype(like.dtype), given.state, self._state_shapes)
         return EnvStates(state, timestep, score, length, jnp.array(checks).all())
-
-    def _first_mask(self, key: Array) -> Any:
-        state = self._env.initial(key)
-        return find_action_mask(self._env.observation(state, key), self._env.state_info(state))
-
-
-def as_gym_environment(env: Any) -> Any:
-    """Gives a bare `FuncEnv` the shell with `reset` and `step`. Anything else stays as it is."""
-    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv) or not is_functional(env):
-        return env
-    compiled = copy.copy(env)
-    compiled.transform(jax.jit)
-    return FunctionalJaxEnv(compiled, {"name": type(env).__name__, "render_modes": []})
 
 
 def _either(condition: Array, chosen: EnvStates, otherwise: EnvStates) -> EnvStates:

@@ -33,7 +33,7 @@ class EvaluationProgram:
     def __init__(self, compiler: Compiler, agent: Agent, envs: JaxEnvironments) -> None:
         self._agent, self._envs, self.num_envs = agent, envs, envs.spec.num_envs
         self.start = compiler.jit(self._start)
-        self.play = compiler.jit(self._play, Threads.WITHIN_OPERATIONS)
+        self.play = compiler.jit(self.trace_play, Threads.WITHIN_OPERATIONS)
 
     def trace(self, policy: Policy) -> None:
         """Shows any mistake in the environment now, rather than after an iteration."""
@@ -45,7 +45,7 @@ class EvaluationProgram:
         memory = self._agent.initial_memory(self.num_envs)
         return EvaluationState(count + 1, self._envs.start(key), memory)
 
-    def _play(
+    def trace_play(
         self, policy: Policy, seed: Array, state: EvaluationState
     ) -> tuple[EvaluationState, Endings]:
         def take_timestep(now: EvaluationState, _: None) -> tuple[EvaluationState, Endings]:

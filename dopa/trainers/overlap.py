@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from dopa.checkpoint import trees
+from dopa.runtime.counts import is_long
 from dopa.runtime.totals import Totals
 from dopa.trainers.program import TrainState
 from dopa.trainers.protocols import Progress
@@ -43,19 +44,28 @@ class OverlappedTrainer(SteppedTrainer):
         self._totals = totals
 
     def get_progress(self) -> Progress:
-        return super().get_progress() | {"acting_policy": trees.to_numpy(self._collector.policy)}
+        return super().get_progress() | {"acting_policy": trees.to_numpy(self._acting_arrays())}
 
     def restore(self, state: TrainState, progress: Progress, restore_environments: bool) -> int:
         cut_short = super().restore(state, progress, restore_environments)
         policy = self._collector.policy
         if "acting_policy" in progress:  # not if the run began without overlap
-            policy = trees.from_numpy(policy, progress["acting_policy"])
+            stored = trees.from_numpy(self._acting_arrays(), progress["acting_policy"])
+            policy = jax.tree.leaves(stored)
         self._collector.policy = self._copy(policy)
         return cut_short
+
+    def take_over(self, state: TrainState, totals: Totals, steps: int) -> None:
+        super().take_over(state, totals, steps)
+        self._collector.policy = self._copy(self._collector.policy)
 
     def _learn(self, rollout: Trajectory, *arguments: Any) -> None:
         self._collector.policy = self._copy(jax.tree.leaves(self.policy))
         self._waiting = rollout._replace(extras=self._copy(rollout.extras)), *arguments
+
+    def _acting_arrays(self) -> list[Any]:
+        """A long count is one of them, as a short one is."""
+        return jax.tree.leaves(self._program.acting.policy_from(self._collector.policy), is_long)
 
     def _after_acting(self) -> None:
         """Only now, or the device would make that action wait for the whole update."""

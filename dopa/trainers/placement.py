@@ -7,6 +7,7 @@ import jax
 
 from dopa.errors import DopaError, TooLargeError
 from dopa.replay.buffer import ReplayState
+from dopa.replay.compression import is_worth_compressing
 from dopa.runtime import memory
 from dopa.runtime.compiler import Compiler
 from dopa.runtime.devices import hidden_cpu
@@ -71,4 +72,8 @@ def check_state_fits(state_shapes: Tree, devices: Sequence[Any], copies: int = 1
     if not capacity:
         raise ReplayTooLargeError(shortage, f"{network}, and updating them the rest.", largest)
     rounded = int(str(capacity)[:2].ljust(len(str(capacity)), "0"))
-    raise ReplayTooLargeError(shortage, f"ReplayBuffer.max_capacity = {rounded} would fit.")
+    remedy = f"ReplayBuffer.max_capacity = {rounded} would fit."
+    frames = jax.tree.leaves(getattr(replays[0].ring.rows, "observation", None))
+    if any(is_worth_compressing(x, 2) for x in frames):
+        remedy += " So may all of it, with ReplayBuffer.compress = True."
+    raise ReplayTooLargeError(shortage, remedy)

@@ -1,8 +1,10 @@
 """What the Runner asks of a way of training, and what a trainer asks of its parts."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from dopa.envs.episode_runner import Episode
+from dopa.runtime.totals import Window
 from dopa.types import Array, Policy, Trajectory, Tree
 
 Ended = list[tuple[int, Episode]]  # episodes, each with the run's step count at its end
@@ -27,19 +29,23 @@ class Trainer(Protocol):
     def policy(self) -> Policy | None:
         """None for a plain Python agent."""
 
+    @property
+    def seconds_per_acting_step(self) -> float | None:
+        """What a step takes without learning, where the two can be told apart."""
+
     def advance(self) -> Ended:
         """Does a short piece of training."""
 
     def count_updates(self) -> int:
-        """Since the last `take_metrics`."""
+        """In this iteration."""
 
     def longest_awaited_episode(self) -> int:
         """The steps so far of an episode that learning has to wait for."""
 
     def check_finite(self) -> None: ...
 
-    def take_metrics(self) -> dict[str, Any]:
-        """The means since the last call."""
+    def take_metrics(self, windows: Sequence[Window] = tuple(Window)) -> dict[str, Any]:
+        """Those of the first of these windows. All of them start anew."""
 
     def get_progress(self) -> Progress:
         """All but `state` that a resume needs."""
@@ -81,6 +87,9 @@ class Collector(Protocol):
 
     @property
     def is_full(self) -> bool: ...
+
+    def start_at(self, steps: int) -> None:
+        """Counts on from there."""
 
     def act(self) -> None:
         """The part that runs on the device."""

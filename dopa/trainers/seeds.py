@@ -38,7 +38,7 @@ class BatchedCollectors:
     Seeds that have finished stay in the batch, so that its rounding never changes.
     """
 
-    def __init__(self, acting: Acting, envs: Sequence[Environments], seeds: range) -> None:
+    def __init__(self, acting: Acting, envs: Sequence[Environments], seeds: Sequence[int]) -> None:
         self._acting, jit, work = acting, acting.compiler.jit, SharedWork(self._choose_all)
         self.collectors: list[RolloutCollector] = [
             _SeedCollector(acting, envs[index], seed, work, index)

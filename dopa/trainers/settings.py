@@ -1,18 +1,27 @@
 """What gin binds as `Runner.*`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from dopa.config.parameters import Count, Natural, NonNegative, Positive, Seed, configurable
+from dopa.config.parameters import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Seed,
+    configurable,
+)
 from dopa.envs.batch import EnvRules
 from dopa.envs.text import MAX_WORDS
 from dopa.errors import DopaError
 from dopa.machine import cores
+from dopa.runtime.counts import LONG_BITS, MOST_SHORT
 from dopa.runtime.precision import ComputeDtype
 from dopa.trainers.features import Feature, check_features
 
-_MOST_STEPS = 2**31 - 2**24  # agents count in 32 bits, and a rollout may overshoot
+_MOST_STEPS = 2 ** (LONG_BITS - 1)
 _MOST_SEEDS = 4096
 _LOGS_OWN = {"phase", "env_steps", "return", "length", "average_return", "steps_per_second"}
 
@@ -24,7 +33,14 @@ class RunnerSettings:
     Attributes:
         create_agent_fn: Any callable from an `EnvSpec` to an agent.
         create_environment_fn: Any callable that returns a new `gymnasium.Env`, `VectorEnv` or
-            `FuncEnv`. Evaluation calls it in the gin scope `eval`.
+            `FuncEnv`, a `dopa.JaxEnv`, or PettingZoo's `ParallelEnv`. Evaluation calls it in the
+            gin scope `eval`.
+        dataset: Logged experience to learn from, or a list of such: a recording, a run's folder,
+            'minari:ID', or a folder of Dopamine's replay files. Steps then only pace the updates.
+        dataset_fraction: Uses only this share of the episodes: the first of each file.
+        offline_iterations: After this many, the run goes on in its environment. By default, never.
+        dataset_refresh_rate: Where the dataset is larger than the replay, each step swaps this
+            many of its timesteps in.
         num_seeds: Trains this many seeds from `seed` on, all at once and in one process.
         num_workers: Processes that share the environments. With 0 they step in this one; 'auto'
             spreads them over the cores, in any run that can have workers.
@@ -53,12 +69,18 @@ class RunnerSettings:
         restore_environments: On resuming, repeats the actions of the episodes in progress. Turn it
             off where actions have real effects.
         callbacks: Each is a `dopa.Callback`, which hears of episodes, iterations and checkpoints.
+        loggers: Which of dopa's own show the metrics. The JSON Lines files are always written.
+        log_period: Steps between the lines of fine_metrics.jsonl, which is written only with this.
         info_keys: Numbers to log from the `info` of each episode's last step. 'is_success' and
             'success' are always logged.
     """
 
     create_agent_fn: Callable[..., Any] | None = None
     create_environment_fn: Callable[..., Any] | None = None
+    dataset: str | tuple[str, ...] | None = None
+    dataset_fraction: Fraction = 1.0
+    offline_iterations: Natural | None = None
+    dataset_refresh_rate: Count = 16
     seed: Seed = 0
     num_seeds: Count = 1
     num_envs: Count = 1
@@ -87,6 +109,8 @@ class RunnerSettings:
     initial_layers: str | None = None
     restore_environments: bool = True
     callbacks: Any = ()
+    loggers: tuple[Literal["console", "tensorboard"], ...] = ("console", "tensorboard")
+    log_period: Count | None = None
     info_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -95,11 +119,32 @@ class RunnerSettings:
                 f"Runner.num_iterations x Runner.training_steps is {self.total_steps:,} steps, and "
                 f"a run can count up to {_MOST_STEPS:,}. Lower one of them."
             )
+        if self.training_steps > MOST_SHORT:
+            raise DopaError(
+                f"Runner.training_steps can be {MOST_SHORT:,} at most. Lower it, and raise "
+                "Runner.num_iterations."
+            )
+        if (self.log_period or 0) > MOST_SHORT:
+            raise DopaError(f"Runner.log_period can be {MOST_SHORT:,} at most. Lower it.")
         check_features(self.features)
         if taken := set(self.info_keys) & _LOGS_OWN:
             raise DopaError(
                 f"The logs already use the name {min(taken)!r}, which is in Runner.info_keys. Give "
                 "it another in a wrapper of the environment."
+            )
+        if self.dataset in ("", ()):
+            raise DopaError("Runner.dataset is empty. Name one, or bind it to None.")
+        if self.offline_iterations is not None and not (
+            self.dataset and self.create_environment_fn
+        ):
+            raise DopaError(
+                "Runner.offline_iterations needs a Runner.dataset to begin with, and a "
+                "Runner.create_environment_fn to go on in. Bind both, or leave it unbound."
+            )
+        if self.curriculum and self.dataset and self.offline_iterations is None:
+            raise DopaError(
+                "Runner.curriculum starts training episodes, and a run on Runner.dataset plays "
+                "none. Bind Runner.offline_iterations to go on online, or leave it unbound."
             )
         if self.initial_layers is not None and self.initial_policy is None:
             raise DopaError("Runner.initial_layers needs Runner.initial_policy. Bind that too.")
@@ -131,13 +176,16 @@ class RunnerSettings:
             Feature.DEVICE_REPLAY: self.replay_memory == "device",
             Feature.BFLOAT16: self.compute_dtype == "bfloat16",
             Feature.INITIAL_POLICY: self.initial_policy is not None,
-            Feature.REWARD_TRANSFORMS: self.reward_transforms,
+            Feature.REWARD_TRANSFORMS: self.reward_transforms or self.clip_rewards,
+            Feature.DATASET: self.dataset,
             Feature.CURRICULUM: self.curriculum,
             Feature.SELF_PLAY: getattr(self.curriculum, "plays_past_policies", False),
         }
         return {feature for feature, value in is_used.items() if value}
 
-    def env_rules(self, phase: str, seed: int, first_index: int = 0) -> EnvRules:
+    def env_rules(
+        self, phase: str, seed: int, first_index: int = 0, blank_info: Any = None
+    ) -> EnvRules:
         return EnvRules(
             seed,
             phase,
@@ -148,6 +196,7 @@ class RunnerSettings:
             seeds_globals=True,
             first_index=first_index,
             info_keys=self.info_keys,
+            blank_info=blank_info,
         )
 
     @property
@@ -158,8 +207,14 @@ class RunnerSettings:
         return cores.workers_for(self.num_envs)
 
     @property
-    def seeds(self) -> range:
+    def seeds(self) -> Sequence[int]:
         return range(self.seed, self.seed + self.num_seeds)
+
+    @property
+    def may_be_fused(self) -> bool:
+        """From its first step on, if its environment can be compiled."""
+        others = Feature.ACTORS, Feature.CURRICULUM, Feature.DATASET, Feature.HOST_REPLAY
+        return self.features.isdisjoint(others)
 
     @property
     def total_steps(self) -> int:

@@ -37,12 +37,15 @@ class StandalonePolicy:
 
         A policy that was trained with `info["action_mask"]` needs that too.
         """
-        observed, mask = self._reader.read(observation), self._read_mask(observation, action_mask)
-        timestep = Step(observed, np.float32(0), np.float32(1), self._is_first, False, mask)
+        timestep = self._timestep(observation, action_mask, self._is_first)
         key = key_index(self._seed, Stream.EVALUATE, self._timesteps)
         action, self._memory = self._act(self._policy, self._memory, stack([timestep]), key)
         self._timesteps, self._is_first = self._timesteps + 1, False
         return self._convert(np.array(action)[0])
+
+    def _timestep(self, observation: Any, action_mask: Any, is_first: bool) -> Step:
+        observed, mask = self._reader.read(observation), self._read_mask(observation, action_mask)
+        return Step(observed, np.float32(0), np.float32(1), is_first, False, mask)
 
     def _read_mask(self, observation: Any, action_mask: Any) -> Any:
         if action_mask is None and self.spec.has_action_mask:

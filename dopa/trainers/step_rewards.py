@@ -8,7 +8,7 @@ import numpy as np
 from dopa.envs.actions import action_reader
 from dopa.envs.observations import stack
 from dopa.errors import DopaError
-from dopa.runtime import traces
+from dopa.runtime import counts, traces
 from dopa.runtime.compiler import Compiler, Threads
 from dopa.runtime.keys import Stream, key_index
 from dopa.runtime.totals import MetricTotals, Totals
@@ -38,9 +38,9 @@ class StepRewards:
     ) -> tuple[Tree, Totals, Array]:
         """The states are donated."""
         rollout, key = self._rollout(*transition), key_index(seed, Stream.LEARN, step)
-        states, totals, reward = self._apply(states, totals, rollout, key, np.int32(step))
+        states, totals, reward = self._apply(states, totals, rollout, key, counts.shortest(step))
         if not np.isfinite(reward := np.float32(reward)):
-            self.metrics.check_finite(totals)  # it may know the source
+            self.metrics.check_finite(totals, step)  # it may know the source
             raise DopaError(f"At step {step}, Runner.reward_transforms gave the reward {reward}.")
         return states, totals, reward
 

@@ -4,11 +4,11 @@ import time
 from typing import Any
 
 import jax
-import numpy as np
 
 from dopa.envs.actions import NonFiniteActionError
 from dopa.errors import DopaError
 from dopa.runtime.keys import Stream, key_index
+from dopa.runtime.totals import Totals
 from dopa.trainers.base import TrainerBase
 from dopa.trainers.curriculum import CurriculumState
 from dopa.trainers.idle_device import IdleWatch
@@ -57,7 +57,7 @@ class SteppedTrainer(TrainerBase):
         return self._program.agent.policy(self.state.agent)
 
     def advance(self) -> Ended:
-        collector, started = self._collector, time.perf_counter()
+        collector, before, started = self._collector, self.steps, time.perf_counter()
         self._act()
         acted = time.perf_counter()
         self._after_acting()
@@ -69,9 +69,10 @@ class SteppedTrainer(TrainerBase):
                 f"{error.message} Lower the learning rate, or clip gradients."
             ) from None
         stepped = time.perf_counter()
+        self._pace.count(self.steps - before, stepped - started)
         if collector.is_full:
             key = key_index(self._seed, Stream.LEARN, collector.rollouts)
-            self._learn(collector.take_rollout(), key, np.int32(self.steps))
+            self._learn(collector.take_rollout(), key, self._program.count(self.steps))
         if self._idle_watch:
             self._idle_watch.count(
                 acting=acted - started,
@@ -92,6 +93,15 @@ class SteppedTrainer(TrainerBase):
         self._take_up_policy()
         self._restore_progress(progress)
         return self._collector.restore(progress, restore_environments)
+
+    def take_over(self, state: TrainState, totals: Totals, steps: int) -> None:
+        """From offline training, before it has taken a step itself."""
+        self._state, self.totals = state, totals
+        self._collector.start_at(steps)
+        self._take_up_policy()
+
+    def _diagnose(self) -> dict[str, Any]:
+        return self._program.diagnose(self.state, self._seed, self.steps)
 
     def _learn(self, rollout: Trajectory, *arguments: Any) -> None:
         self._state, self.totals = self._update(self._state, self.totals, rollout, *arguments)

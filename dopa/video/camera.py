@@ -10,6 +10,7 @@ import numpy as np
 
 from dopa.envs.episode_runner import EpisodeRunner
 from dopa.envs.observations import stack
+from dopa.envs.several_agents import JointEnv
 from dopa.types import Policy, Step, Tree
 from dopa.video.pictures import picture_taker
 from dopa.video.value_panel import ValuePanel
@@ -29,7 +30,7 @@ class Camera:
         self._runner, self._agent, self._has_ended = runner, agent, False
         self._values = compile_function(self._trace_values)
         self._panel = None
-        if hasattr(agent, "q_values"):
+        if hasattr(agent, "q_values") and not isinstance(env.unwrapped, JointEnv):
             space: Any = env.action_space
             numbers = [f"Action {space.start + index}" for index in range(space.n)]
             names = getattr(env.unwrapped, "get_action_meanings", lambda: numbers)()

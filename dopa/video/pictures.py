@@ -1,22 +1,17 @@
 """Pictures of an environment, large enough to look at."""
 
-import contextlib
 import functools
 import math
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import cv2
 import gymnasium
 import numpy as np
 
-from dopa.envs.interface import is_functional
+from dopa.envs.pixels import no_search_for_a_display
 from dopa.errors import DopaError
 
 _LEAST_HEIGHT = 400
-_DRIVER = "SDL_VIDEODRIVER"
 
 
 def picture_taker(env: gymnasium.Env) -> Callable[[], np.ndarray]:
@@ -27,26 +22,13 @@ def picture_taker(env: gymnasium.Env) -> Callable[[], np.ndarray]:
         )
     inner: Any = env.unwrapped
     inner.render_mode = "rgb_array"  # it was created for training, without one
-    if is_functional(env) and inner.render_state is None:
+    if hasattr(inner, "func_env") and inner.render_state is None:
         inner.render_state = inner.func_env.render_init()
     return functools.partial(_take, env)
 
 
-@contextlib.contextmanager
-def _no_search_for_a_display() -> Iterator[None]:
-    """On a Linux server, pygame's search prints an error, and then draws all the same."""
-    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", _DRIVER} & os.environ.keys():
-        yield
-        return
-    os.environ[_DRIVER] = "dummy"
-    try:
-        yield
-    finally:
-        del os.environ[_DRIVER]
-
-
 def _take(env: gymnasium.Env) -> np.ndarray:
-    with _no_search_for_a_display():
+    with no_search_for_a_display():
         picture = np.asarray(env.render())
     if picture.ndim != 3 or picture.shape[2] != 3:
         raise DopaError(
@@ -56,5 +38,5 @@ def _take(env: gymnasium.Env) -> np.ndarray:
     if picture.dtype.kind == "f" and picture.max() <= 1:
         picture = 255 * picture
     zoom = math.ceil(_LEAST_HEIGHT / len(picture))
-    size = [2 * math.ceil(zoom * side / 2) for side in picture.shape[1::-1]]
-    return cv2.resize(picture.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+    picture = picture.astype(np.uint8).repeat(zoom, 1).repeat(zoom, 0)
+    return np.pad(picture, [(0, side % 2) for side in picture.shape[:2]] + [(0, 0)], "edge")

@@ -1,13 +1,15 @@
 """A picture of an agent's values: for each action, a bar or the distribution of its return."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 _WIDTH, _LABEL_WIDTH, _MARGIN, _HEADER = 400, 190, 12, 30
 _BINS, _TALLEST_ROW, _MOST_ROWS = 33, 60, 18
 _PAPER, _INK, _BAR, _BEST = (255, 255, 255), (51, 51, 51), (153, 153, 204), (255, 102, 0)
+_FONT = ImageFont.load_default(13)
 
 
 class ValuePanel:
@@ -31,7 +33,7 @@ class ValuePanel:
         self._low = min(self._low, float(values.min()))
         self._high = max(self._high, float(values.max()), self._low + 1e-6)
 
-        canvas = np.full((height, _WIDTH, 3), _PAPER, np.uint8)
+        canvas = ImageDraw.Draw(picture := Image.new("RGB", (_WIDTH, height), _PAPER))
         _write(canvas, "Q-values" if distribution is None else "Return distribution", _MARGIN, 20)
         _write(canvas, f"{self._low:.3g}", _LABEL_WIDTH, 20)
         _write(canvas, f"{self._high:.3g}", _WIDTH - _MARGIN, 20, from_right=True)
@@ -43,8 +45,8 @@ class ValuePanel:
             _write(canvas, self._names[action][:14], _MARGIN, baseline)
             _write(canvas, f"{q_values[action]:.4g}", _LABEL_WIDTH - 8, baseline, from_right=True)
             if distribution is None:
-                corners = (self._x(0), top), (self._x(q_values[action]), bottom)
-                cv2.rectangle(canvas, *corners, colour, cv2.FILLED)
+                left, right = sorted(map(self._x, (0, q_values[action])))
+                canvas.rectangle((left, top, right, bottom), colour)
                 continue
             returns, probabilities = (each[action] for each in distribution)
             is_fixed = np.ptp(distribution[0], axis=0).max() == 0  # a bin for each atom, then
@@ -55,16 +57,14 @@ class ValuePanel:
                 weights=probabilities,
             )
             for mass, left, right in zip(masses / masses.max(), edges, edges[1:], strict=False):
-                corner = self._x(left), round(bottom - mass * (bottom - top))
-                cv2.rectangle(canvas, corner, (self._x(right) - 1, bottom), colour, cv2.FILLED)
-        return canvas
+                x, y = self._x(left), round(bottom - mass * (bottom - top))
+                canvas.rectangle((x, y, max(self._x(right) - 1, x), bottom), colour)
+        return np.asarray(picture)
 
     def _x(self, value: float) -> int:
         share = (float(value) - self._low) / (self._high - self._low)
         return round(_LABEL_WIDTH + share * (_WIDTH - _MARGIN - _LABEL_WIDTH))
 
 
-def _write(canvas: np.ndarray, text: str, x: int, y: int, from_right: bool = False) -> None:
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.42
-    x -= from_right * cv2.getTextSize(text, font, scale, 1)[0][0]
-    cv2.putText(canvas, text, (x, y), font, scale, _INK, 1, cv2.LINE_AA)
+def _write(canvas: Any, text: str, x: int, y: int, from_right: bool = False) -> None:
+    canvas.text((x, y), text, _INK, _FONT, anchor="rs" if from_right else "ls")

@@ -156,7 +156,8 @@ def initialize():
 """
 
 
-@pytest.mark.parametrize("is_sound", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_sound", [True, False])
 def test_the_doctor_compares_an_update_and_times_pong(is_sound, tmp_path):
     variables = stand_in.variables(stand_in.CPU_HIDDEN)
     if not is_sound:

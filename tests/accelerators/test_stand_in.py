@@ -90,7 +90,7 @@ def train_resume_and_load(kind, folder):
     assert np.isfinite(policy.evaluate(2)).tolist() == [True, True]
 
 
-SLOW = {"ES on actors", "several seeds", "periodic work"}
+SLOW = {"Ape-X", "actors", "vector", "workers", "ES on actors", "several seeds", "periodic work"}
 
 
 @pytest.mark.parametrize(

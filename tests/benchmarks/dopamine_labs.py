@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 import dopa
+from tests.support.players import RandomPlayer
 from tests.support.runs import read_lines
 
-LABS = "atari_100k", "redo", "moes", "cale", "sac_from_pixels", "environments"
-MISSING = "DeepMind Control is missing", "Brax is missing", "Dopamine itself has no such network"
+LABS = "atari_100k", "redo", "moes", "cale", "sac_from_pixels", "environments", "offline_rl"
+MISSING = "is missing. For CQL", "Dopamine itself has no such network"
 SIZES = [
     *("Runner.num_iterations = 1", "Runner.training_steps = 24"),
     *("dopa.Runner.max_steps_per_episode = 30", "dopa.Runner.evaluation_episodes = 1"),
@@ -24,10 +25,19 @@ SIZES = [
 ]
 
 
+def offline_data(folder):
+    dopa.configure()
+    env, path = dopa.create_atari_environment("Pong"), f"{folder}/pong.npz"
+    dopa.record_episodes(path, env, RandomPlayer(env.action_space), episodes=20, max_steps=10)
+    return [f"Runner.dataset = {path!r}"]
+
+
 def outcome(path):
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         try:
-            dopa.configure(path, SIZES)
+            dopa.configure(
+                path, SIZES + (offline_data(folder) if "offline_rl" in path.parts else [])
+            )
             dopa.Runner(folder).run_experiment()
         except dopa.DopaError as error:
             return any(each in str(error) for each in MISSING), str(error)

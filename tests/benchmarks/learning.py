@@ -85,10 +85,27 @@ TARGETS = {
     "dqn_dormant_cartpole": (None, 20_000),
     "sac_pixels_pendulum": (-400, 20_000),
     "ppo_cale_kung_fu": (500, 101_000),
+    "td3_pendulum": (-200, 20_000),
+    "droq_pendulum": (-200, 4_000),
+    "simba_v2_pendulum": (-200, 10_000),
+    "td3_halfcheetah_100k": (4500, 100_000),
+    "simba_v2_halfcheetah": (Rival("sac_halfcheetah_50k"), 50_000),
+    "sac_halfcheetah_50k": (None, 50_000),
+    "dqn_her_bitflip": (0.9, 51_000),
+    "dqn_bitflip": (0.1, 51_000),
+    "tqc_her_fetchreach": (0.95, 20_000),
+    "iql_pendulum_mixed": (Rival("bc_pendulum_mixed"), 20_000),
+    "td3_bc_pendulum_mixed": (Rival("bc_pendulum_mixed"), 20_000),
+    "bc_pendulum_mixed": (None, 21_000),
+    "cql_cartpole_mixed": (Rival("bc_cartpole_mixed"), 20_000),
+    "bc_cartpole_mixed": (None, 21_000),
+    "sac_dmc_cartpole": (750, 12_500),
+    "pqn_gymnax_breakout": (30, 3_000_000),
+    "ppo_simple_spread": (1 / 3, 510_000),
     "pong_cpu": (10, 1_000_000),
 }
-# The first three show that a task is hard. ReDo's score is its dormant fraction.
-MUST_STAY_BELOW = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity", "dqn_redo_cartpole"
+_TOO_HARD = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity", "dqn_bitflip"
+MUST_STAY_BELOW = *_TOO_HARD, "dqn_redo_cartpole"  # whose score is its dormant fraction
 
 
 def run_module(core, *arguments):

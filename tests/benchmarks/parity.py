@@ -17,7 +17,8 @@ from tests.parity.cases import CASES
 from tests.parity.records import Record
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENTS = {"dopamine": "dopamine", "dopamine_labs": "dopamine", "sb3": "sb3", "sbx": "sb3"}
+ENVIRONMENTS = dict.fromkeys(["dopamine", "dopamine_labs"], "dopamine")
+ENVIRONMENTS |= dict.fromkeys(["sb3", "sb3_td3", "sbx"], "sb3")
 INSTALL = "bash tests/benchmarks/contestants/install_peers.sh"
 
 

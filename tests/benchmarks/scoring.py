@@ -16,14 +16,14 @@ EPISODES, GAMES = 100, 200
 EXPERTS = files.shipped("baselines_data") / "demonstrations" / "experts.json"
 
 
-def play(env, player, seed):
+def play(env, player, seed, info_key=None):
     observation, _ = env.reset(seed=seed)
     player.reset(seed)
     score, is_over = 0.0, False
     while not is_over:
-        observation, reward, *endings, _ = env.step(player.act(observation, None))
+        observation, reward, *endings, info = env.step(player.act(observation, None))
         score, is_over = score + reward, any(endings)
-    return score
+    return float(info[info_key]) if info_key else score
 
 
 def mean_return(policy, config, seed):
@@ -32,6 +32,12 @@ def mean_return(policy, config, seed):
 
 def success_rate(policy, config, seed):
     return np.mean(np.array(policy.evaluate(EPISODES)) > 0), ""
+
+
+def goals_reached(policy, config, seed):
+    """The share of episodes that end at their goal."""
+    env = policy.create_environment()
+    return np.mean([play(env, policy, seed + each, "is_success") for each in range(EPISODES)]), ""
 
 
 def share_of_experts_gain(policy, config, seed):
@@ -44,6 +50,14 @@ def share_of_experts_gain(policy, config, seed):
     expert = experts[config.partition("_")[2]]["mean_return"]
     detail = f"(return {own:.1f}, expert {expert:.1f}, random {random:.1f})"
     return (own - random) / (expert - random), detail
+
+
+def share_of_cost_saved(policy, config, seed):
+    """Against random play."""
+    env = policy.create_environment()
+    player, own = RandomPlayer(env.action_space), np.mean(policy.evaluate(EPISODES))
+    random = np.mean([play(env, player, seed + number) for number in range(EPISODES)])
+    return 1 - own / random, f"(return {own:.1f}, random {random:.1f})"
 
 
 def wins_if_unbeaten(policy, config, seed):
@@ -59,8 +73,12 @@ def wins_if_unbeaten(policy, config, seed):
 
 
 def measure_of(config):
-    if config.startswith(("gail_", "bc_")):
+    if config.startswith(("gail_", "bc_")) and not config.endswith("_mixed"):
         return share_of_experts_gain
+    if config.endswith("_simple_spread"):
+        return share_of_cost_saved
+    if config.endswith(("_bitflip", "_fetchreach")):
+        return goals_reached
     if config.endswith(("_maze", "_multiroom", "_backward_minigrid")):
         return success_rate
     return wins_if_unbeaten if config.endswith("_tictactoe") else mean_return

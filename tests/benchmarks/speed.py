@@ -21,6 +21,7 @@ PEERS = {  # its virtual environment, its script, and that script's last argumen
     "Dopamine": ("dopamine", "run_dopamine.py"),
     "SB3": ("sb3", "run_baselines.py", "stable_baselines3"),
     "SBX": ("sb3", "run_baselines.py", "sbx"),
+    "Rejax": ("rejax", "run_rejax.py"),
 }
 
 
@@ -54,15 +55,16 @@ class Workload(NamedTuple):
 
 PADDED, UNPADDED = (21, 11, 11), (20, 9, 7)
 WORKLOADS = {
-    "dqn_cartpole": Workload(("Dopamine", "SB3", "SBX"), 1.7),
-    "dqn_pong": Workload(("Dopamine",), 1.6, step_flops(PADDED, 8, 1)),
-    "rainbow_pong": Workload(("Dopamine",), 1.6, step_flops(PADDED, 8, 1)),
+    "dqn_cartpole": Workload(("Dopamine", "SB3", "SBX"), 2.2),
+    "dqn_pong": Workload(("Dopamine",), 2.4, step_flops(PADDED, 8, 1)),
+    "rainbow_pong": Workload(("Dopamine",), 2.4, step_flops(PADDED, 8, 1)),
     "dqn_pong_unpadded": Workload(("SB3",), 1.3, step_flops(UNPADDED, 8, 1)),
     "iqn_pong": Workload(("Dopamine",), 1.3, iqn_step_flops()),
-    "sac_pendulum": Workload(("SBX",), 1.3),
-    "ppo_cartpole": Workload(("SB3", "SBX"), 2.5),
-    "ppo_pong": Workload(("SB3",), 1.3, step_flops(UNPADDED, 4, 0)),
-    "ppo_cartpole_fused": Workload(("SB3", "SBX"), 15),
+    "sac_pendulum": Workload(("SBX",), 1.4),
+    "ppo_cartpole": Workload(("SB3", "SBX"), 3.2),
+    "ppo_pong": Workload(("SB3",), 2.0, step_flops(UNPADDED, 4, 0)),
+    "ppo_cartpole_fused": Workload(("Rejax",), 1.7),
+    "ppo_cartpole_fused_16_seeds": Workload(("Rejax",), 1.7),
 }
 
 
@@ -114,9 +116,8 @@ def play(name, workload, flags):
             cleanup.close()
             field = {"dopa": cleanup.enter_context(start_dopa(name, flags, scratch))}
             first_steps.append(field["dopa"].hear()["seconds"])
-        if workload.peers and "fused" not in name and flags.peers:
-            overlapped = start_dopa(name, flags, scratch, "Runner.overlap_updates = True")
-            field["overlap"] = cleanup.enter_context(overlapped)
+        for binding in flags.also:
+            field[binding] = cleanup.enter_context(start_dopa(name, flags, scratch, binding))
         for peer in workload.peers if flags.peers else ():
             folder, script, *arguments = PEERS[peer]
             python = flags.peers / folder / "bin" / "python"
@@ -142,8 +143,8 @@ def describe(workload, first_steps, rounds):
     def median(function):
         return statistics.median(map(function, rounds))
 
-    def ratio(who):
-        if not peers or who not in last:
+    def ratio(who, peers):
+        if not peers:
             return ""
         return f"{median(lambda x: x[who]['speed'] / max(x[peer]['speed'] for peer in peers)):.2f}"
 
@@ -156,9 +157,9 @@ def describe(workload, first_steps, rounds):
     return {
         "dopa, steps/s": speeds("dopa"),
         "Peers, steps/s": "; ".join(f"{peer} {speeds(peer)}" for peer in peers),
-        "Ratio": ratio("dopa"),
+        "Ratio": ratio("dopa", peers),
         "Aim": f"{workload.aim:,}",
-        "Ratio with overlap": ratio("overlap"),
+        **{f"With {who}": ratio(who, ["dopa"]) for who in last if who not in ("dopa", *PEERS)},
         "Share of GFLOP/s": share,
         "Peak GB": memory,
         "First step, s (no cache)": f"{statistics.median(cached):.1f} ({uncached:.1f})",
@@ -171,6 +172,9 @@ def main():
     parser.add_argument("--peers", type=Path, help="where contestants/install_peers.sh put them")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="the least length of a turn")
+    parser.add_argument(
+        "--also", action="append", default=[], metavar="BINDING", help="time dopa with it too"
+    )
     parser.add_argument("--gin_bindings", action="append", default=[])
     flags = parser.parse_args()
     if unknown := [name for name in flags.workloads if name not in WORKLOADS]:

@@ -5,13 +5,16 @@ import contextlib
 import functools
 import multiprocessing
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 import dopa
+from tests.benchmarks.speed import Contestant
 from tests.support.environments import Counter
 from tests.support.streams import batch, worker_batch
 
@@ -77,6 +80,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.benchmarks.workers", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--peers", type=Path, help="where contestants/install_peers.sh put them")
     flags = parser.parse_args()
     with contextlib.ExitStack() as cleanup:
 
@@ -91,6 +95,14 @@ def main():
             "`AsyncVectorEnv`": timer(Gymnasiums(PONG, 16)),
         }
         compare("16 of Pong", timers, flags)
+        timers = {"2 workers": timers["2 workers"]}
+        pythons = {"ale-py": sys.executable}
+        pythons |= {"envpool": flags.peers / "envpool" / "bin" / "python"} if flags.peers else {}
+        for name, python in pythons.items():
+            peer = cleanup.enter_context(Contestant(python, "run_emulators.py", name))
+            peer.hear()
+            timers[name] = lambda seconds, peer=peer: peer.take_turn(seconds)["speed"]
+        compare("16 of Pong, in compiled libraries", timers, flags)
         cleanup.close()
         timers = {
             "`AsyncVectorEnv`": timer(Gymnasiums(SlowToReset, 16)),

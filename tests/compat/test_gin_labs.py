@@ -12,6 +12,7 @@ ContinuousRunner.create_environment_fn = @atari_lib.create_atari_environment
 """
 RECYCLED = "create_agent_recycled.agent_name = 'dqn'\n" + PONG
 EXPERTS = agent("moe_dqn") + PONG + "JaxDQNAgent.network = @networks.ImpalaMoE\n"
+OFFLINE = "import dopamine.labs.offline_rl.fixed_replay\n" + PONG
 MINATAR = (
     agent("jax_quantile")
     + """Runner.create_environment_fn = @minatar_env.create_minatar_env
@@ -83,6 +84,34 @@ CASES = {
         "PPOAgent.network = @PPOCALEConvNetwork\nPPOCALEConvNetwork.encoder_name = 'SAC'",
         {"PPOAgent": {"network": "PixelActorCriticNetwork", "stack_size": 2}},
     ),
+    "offline rainbow": (
+        OFFLINE + agent("full_rainbow") + "Runner.dataset = 'data'\n"
+        "OfflineJaxRainbowAgent.bc_coefficient = 0.3\ncreate_runner.schedule = 'continuous_train'\n"
+        "JaxFixedReplayBuffer.replay_capacity = 50000\nJaxFixedReplayBuffer.batch_size = 9",
+        {
+            "Runner": {"dataset": "data", "dataset_fraction": 0.05, "evaluation_steps": 125_000},
+            "create_cql_agent": {"agent": "FullRainbowAgent", "alpha": 0.3},
+            "FullRainbowAgent": {"noisy": False},
+            "ReplayBuffer": {"batch_size": 9},
+        },
+    ),
+    "brax": (
+        "SACAgent.gamma = 1\nContinuousRunner.create_environment_fn = @create_brax_environment\n"
+        "create_brax_environment.env_name = 'ant'",
+        {"create_brax_environment": {"environment_name": "ant"}},
+    ),
+    "control suite": (
+        "SACAgent.gamma = 1\ncreate_gym_environment.environment_name = 'DM-HalfCheetah'\n"
+        "create_deepmind_control_environment.use_image_observations = True\n"
+        "DeepmindControlPreprocessing.action_repeat = 4",
+        {
+            "Runner": {"create_environment_fn": "create_pixel_environment"},
+            "create_gym_environment": {
+                "environment_name": "dm_control/cheetah-run-v0",
+                "action_repeat": 4,
+            },
+        },
+    ),
     "minatar": (
         MINATAR,
         {
@@ -119,14 +148,9 @@ def test_a_config_comes_to_the_same_settings(tmp_path, name):
             CASES["ppo on cale"][0] + "\nPPOCALEAgent.exploration_strategy = 'eps_greedy'",
             "standard",
         ),
-        (
-            "SACAgent.gamma = 1\nContinuousRunner.create_environment_fn = @create_brax_environment",
-            "Brax is missing",
-        ),
-        (
-            "SACAgent.gamma = 1\ncreate_gym_environment.environment_name = 'DM-Walker'",
-            "DeepMind Control is missing",
-        ),
+        (OFFLINE + agent("jax_dr3"), "DR3's penalty on features is missing"),
+        (OFFLINE + agent("classy_cql"), "HL-Gauss loss is missing"),
+        (OFFLINE + agent("jax_dqn"), "Bind Runner.dataset to the folder"),
     ],
 )
 def test_what_is_missing_is_named(tmp_path, text, message):

@@ -57,6 +57,16 @@ ReplayBuffer.max_capacity = 300
 PrioritizedSamplingDistribution.max_capacity = 300
 """
 
+
+def test_collectors_and_the_summaries_frequency_become_loggers_and_a_log_period():
+    logging = "CollectorDispatcher.collectors = ['pickle', 'console', 'mine']\n"
+    logging += "JaxDQNAgent.summary_writing_frequency = 25\n"
+    with assembled(HEAD + JAX_CARTPOLE + logging) as assembly:
+        settings, (notice,) = assembly._settings, assembly.bindings.notices
+    assert (settings.loggers, settings.log_period) == (("console",), 25)
+    assert "Left out the collector 'mine'" in notice
+
+
 # A config; some of what it must come to; and some of what must be said of it.
 CASES = {
     "jax defaults": (
@@ -371,7 +381,7 @@ PENDULUM = agent("ppo") + classic("Pendulum", "v1")
         (CARTPOLE, "cartpole_rainbow_network.layer_sizes = [24, 24]"),
         (CARTPOLE, "OutOfGraphPrioritizedReplayBuffer.replay_capacity = 2"),
         (CARTPOLE, "OutOfGraphPrioritizedReplayBuffer.batch_size = 0"),
-        (CARTPOLE, "Runner.training_steps = 2e9"),
+        (CARTPOLE, "Runner.training_steps = 3e9"),
         (CARTPOLE, "Runner.num_envs = 0"),
         (CARTPOLE, "Runner.create_environment_fn = @maze_lib.create_maze"),
         (CARTPOLE, "create_gym_environment.environment_name = 'CartPol'"),

@@ -12,13 +12,18 @@ import dopa
 from tests.benchmarks.learning import TARGETS
 from tests.stored import observe
 from tests.support.opengl import require_opengl
+from tests.support.players import RandomPlayer
 from tests.support.runs import ROOT, read_lines, train
 
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
-    100_000: ["bbf", "der", "drq_eps", "spr"],
-    1_000_000: ["ppo_backward_montezuma", "sac_hopper"],
+    100_000: ["bbf", "der", "drq_eps", "spr", "droq_hopper", "sac_halfcheetah_100k"],
+    200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
+    1_000_000: [
+        *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
+        *("ppo_backward_montezuma", "sac_pixels_dmc"),
+    ],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],
     1_000_000_000: ["apex"],
@@ -33,6 +38,7 @@ SIZES = [
     "ReplayBuffer.batch_size = 4",
     *("DQNAgent.min_replay_history = 8", "DQNAgent.update_period = 4"),
     *("SACAgent.min_replay_history = 8", "SACAgent.update_period = 2"),
+    *("TD3Agent.min_replay_history = 8", "IQLAgent.min_replay_history = 8"),
     *("PQNAgent.update_period = 8", "PQNAgent.batch_size = 8", "PQNAgent.num_epochs = 1"),
     *("PPOAgent.update_period = 8", "PPOAgent.batch_size = 8", "PPOAgent.num_epochs = 1"),
     *("BCAgent.update_period = 8", "BCAgent.num_updates = 1"),
@@ -41,6 +47,9 @@ SIZES = [
     *("R2D2Agent.sequence_length = 3", "R2D2Agent.burn_in = 1", "SPRAgent.jumps = 1"),
     *("RNDBonus.warmup_steps = 4", "RNDBonus.batch_size = 8"),
     *("A2CAgent.update_period = 8", "ImpalaAgent.update_period = 8"),
+    *("SimbaV2ActorNetwork.width = 8", "SimbaV2CriticNetwork.width = 8"),
+    *("SimbaV2CriticNetwork.num_blocks = 1", "DroQAgent.updates_per_period = 2"),
+    *("ImpalaResNet.width = 1", "SPRNetwork.width = 64", "LSTM.size = 16"),
     *("ESAgent.rollout_length = 4", "ApeX.rollout_length = 8", "CTSBonus.size = 9"),
 ]
 
@@ -83,11 +92,23 @@ def smaller(name):
     return bindings
 
 
+def own_data(folder):
+    """In place of a dataset that would have to be downloaded."""
+    if bound("Runner.dataset", "dopa:").startswith("dopa:"):
+        return []
+    gin.bind_parameter("create_atari_environment.screen_size", 36)
+    env = bound("Runner.create_environment_fn").scoped_configurable_fn()
+    path = str(folder / "data.npz")
+    dopa.record_episodes(path, env, RandomPlayer(env.action_space), episodes=10, max_steps=6)
+    return [f"Runner.dataset = {path!r}"]
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_config_takes_real_updates_and_uses_all_its_bindings(name, tmp_path, capsys):
-    if "miniworld" in name:
+    if name.endswith(("miniworld", "pixels_dmc")):
         require_opengl()
-    train(tmp_path, f"include '{name}.gin'", *smaller(name), "Checkpointer.keep_policy_every = 1")
+    bindings = *smaller(name), *own_data(tmp_path), "Checkpointer.keep_policy_every = 1"
+    train(tmp_path, f"include '{name}.gin'", *bindings)
     assert not re.findall(r"(?m)^    \S+ \(.*\.gin.*", capsys.readouterr().out)
 
     _, last = read_lines(tmp_path / "metrics.jsonl")

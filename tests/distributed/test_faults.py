@@ -106,6 +106,7 @@ def assert_knows_the_values(folder, monkeypatch):
     assert values.tolist() == pytest.approx(KnownValues.VALUES, abs=0.1)
 
 
+@pytest.mark.exhaustive
 def test_apex_outlives_an_actor_and_a_node(tmp_path, server, monkeypatch):
     with Cluster(server, 1, 1) as cluster, Run(tmp_path, cluster, *APEX) as run:
         first, second = sorted(run.actors(2), key=lambda actor: actor[1] != cluster.nodes[0])

@@ -53,8 +53,8 @@ with contextlib.ExitStack() as cleanup:
     actors = [joined.ray.remote(num_cpus=0)(host.Host).remote() for _ in range(2)]
     joined.ray.get([each.start.remote(config, pickle.dumps(probe.Role)) for each in actors])
     answers = joined.ray.get([each.call.remote("look_twice") for each in actors])
-    calls = [probe.Role().look_twice]
-    answers += dict(tasks.run(joined, calls, pathlib.Path.cwd(), cpus=0, gpus=0)).values()
+    calls = enumerate([probe.Role().look_twice])
+    answers += dict(tasks.run(joined, calls, pathlib.Path.cwd(), (0, 0), at_once=1)).values()
 pathlib.Path("answers").write_text("\\n".join(map(str, answers)))
 """
 FILES = {

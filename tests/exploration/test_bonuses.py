@@ -7,11 +7,11 @@ import pytest
 from gymnasium import spaces
 
 import dopa
+from dopa.datasets.demonstration import read
 from dopa.examples.maze import PixelMaze
 from dopa.exploration.cts import CTSBonus
 from dopa.exploration.pixel_cnn import PixelCNNBonus, SlimPixelCNN
 from dopa.exploration.rnd import RNDBonus
-from dopa.imitation.demonstration import read
 from tests.support.tiers import tiered
 
 

@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 import dopa
 from dopa import record
+from dopa.datasets.demonstration import read
 from dopa.envs.actions import action_converter
 from dopa.envs.text import number_words, with_text_as_words
 from dopa.imitation.checking import load_demonstration
-from dopa.imitation.demonstration import read
 from dopa.imitation.expert import as_trajectory
 from dopa.imitation.keyboard import Keyboard
 from tests.support.environments import Counter, Sampler

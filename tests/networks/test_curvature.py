@@ -52,7 +52,7 @@ def test_the_preconditioner_inverts_each_layers_block_of_a_linear_gaussian_model
     @jax.jit
     def both(params):
         fisher = curvature.measure(log_likelihoods, params, "params")
-        decomposed = curvature.decompose(fisher.layers)
+        decomposed = curvature.decompose(fisher.layers, DAMPING)
         natural = curvature.precondition(gradients, decomposed, fisher.diagonal, DAMPING)
         return natural, jax.jacrev(standardized_means)(params, x)
 
@@ -146,3 +146,17 @@ def test_other_parameters_get_the_diagonal_which_is_2_for_a_log_deviation():
     found = jax.jit(lambda: jax.vmap(diagonal)(jax.random.split(KEY, 20_000)))()
     assert list(found) == ["head/log_std"]
     assert np.mean(found["head/log_std"], 0) == pytest.approx([2, 2], rel=0.06)
+
+
+def test_a_wide_layer_gets_factored_damping(monkeypatch):
+    monkeypatch.setattr(curvature, "_WIDEST_EXACT", 3)
+    random = np.random.default_rng(0)
+    inputs, outputs = (x.T @ x for x in (random.normal(size=(2, 5)), random.normal(size=(9, 3))))
+    gradient, pi = random.normal(size=(5, 3)), np.sqrt(np.trace(inputs) / 5 / np.trace(outputs) * 3)
+    root = np.sqrt(DAMPING)
+    fisher = np.kron(inputs + pi * root * np.eye(5), outputs + root / pi * np.eye(3))
+    layers = {"dense": curvature.Factors(np.float32(inputs), np.float32(outputs))}
+    decomposed = curvature.decompose(layers, DAMPING)
+    natural = curvature.precondition({"dense": {"kernel": gradient}}, decomposed, {}, DAMPING)
+    expected = np.linalg.solve(fisher, gradient.ravel())
+    np.testing.assert_allclose(natural["dense"]["kernel"].ravel(), expected, rtol=1e-3)

@@ -55,8 +55,12 @@ def test_each_update_moves_the_statistics_once_and_the_run_resumes(tmp_path, age
         sum(x["updates"] for x in found["metrics"]),
         read_policy(tmp_path / "broken").weights,
     )
-    means = [x.item() for name, x in weights.items() if name.endswith("BatchNorm_0/mean")]
-    assert means and means == pytest.approx([1 - 0.9**updates] * len(means), rel=1e-4)
+    means = {name: x.item() for name, x in weights.items() if name.endswith("BatchNorm_0/mean")}
+    delay = 2 if agent in ("droq", "td3", "td3_bc") else 1  # of the actor's steps
+    expected = {
+        name: 1 - 0.9 ** (updates // delay if "actor" in name else updates) for name in means
+    }
+    assert means and means == pytest.approx(expected, rel=1e-4)
     assert len(dopa.load_policy(tmp_path / "broken").evaluate(1)) == 1
 
 

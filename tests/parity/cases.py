@@ -15,6 +15,7 @@ NUM_ACTIONS, ACTION_SIZE = 3, 2
 SCREEN, VECTOR = (12, 12), (5,)
 LAB_SCREEN, JUMPS = (24, 24), 3  # the last feature map has 9 positions
 HIDDEN = (10, 10)
+DROPOUT = 0.2
 COSINES = 8  # in the embedding of a fraction
 # Adam ignores a gradient's scale where that is far above eps, and so would hide a wrong factor.
 ADAM_EPS = 1e-2
@@ -54,6 +55,8 @@ _TQC = {
     "initial_temperature": 0.5,
 }
 _CROSSQ = {"policy_delay": 2, "initial_temperature": 0.5}  # the actor steps twice, and rests once
+_TD3 = {"target_smoothing_coefficient": 0.1, "target_noise": 0.6, "target_noise_clip": 0.5}
+_DROQ = _CROSSQ | {"target_smoothing_coefficient": 0.1, "actor_follows": "minimum"}
 _A2C = {"lambda_": 1.0, "vf_coefficient": 0.6, "entropy_coefficient": 0.05}
 _PPO = _A2C | {"lambda_": 0.8, "num_epochs": 2, "batch_size": 8, "epsilon": 0.02}
 _SPR = _ATOMS | {"jumps": JUMPS, "spr_weight": 2.0}
@@ -80,6 +83,8 @@ CASES = {
     "tqc": Case("sbx", "TQCAgent", _TQC, continuous=True),
     "crossq": Case("sbx", "CrossQAgent", _CROSSQ, continuous=True),
     "crossq_renorm": Case("sbx", "CrossQAgent", _CROSSQ, continuous=True, adjustment="no_floor"),
+    "droq": Case("sbx", "DroQAgent", _DROQ | {"updates_per_period": 1}, continuous=True),
+    "td3": Case("sb3_td3", "TD3Agent", _TD3 | {"policy_delay": 2}, continuous=True),
     "ppo": Case("sb3", "PPOAgent", _PPO),
     "ppo_box": Case("sb3", "PPOAgent", _PPO, continuous=True),
     "a2c": Case("sb3", "A2CAgent", _A2C),

@@ -14,6 +14,7 @@ from gymnasium import spaces
 import dopa
 from dopa.replay import sum_tree
 from dopa.rl.distributions import Categorical, Gaussian
+from dopa.runtime.platforms import for_accelerator, is_accelerator
 from dopa.types import Policy, Step, Trajectory, Tree
 from tests.parity import cases, dopa_labs
 from tests.parity.cases import Case, Stream
@@ -38,11 +39,13 @@ def _create(case: Case) -> Any:
     else:
         observations = spaces.Box(-np.inf, np.inf, cases.VECTOR)
         networks = ["ActorCritic", "GaussianActor", "Critic", "RenormCritic"]
+        networks += ["DeterministicActor", "DropoutCritic"]
     dopa.configure(
         gin_bindings=[
             *(f"{name}Network.hidden_units = {cases.HIDDEN}" for name in networks),
             f"RenormCriticNetwork.warmup_updates = {cases.renorm_warmup(case)}",
             f"ImplicitQuantileNetwork.quantile_embedding_dim = {cases.COSINES}",
+            f"DropoutCriticNetwork.rate = {cases.DROPOUT}",
             "ReplayBuffer.max_capacity = 64",
             f"ReplayBuffer.batch_size = {cases.BATCH_SIZE}",
             "DQNAgent.encoder = @NatureCNN",
@@ -96,7 +99,7 @@ def _run_replay(case: Case, agent: Any, draws: Arrays) -> Arrays:
 
     @jax.jit
     def learn(state: Tree, trajectory: Trajectory, drawn: Arrays) -> Any:
-        with _passing_in(drawn):
+        with _passing_in(drawn), for_accelerator(is_accelerator(jax.devices()[0])):
             return agent.learn(state, trajectory, KEY)
 
     held = draws.get("held")  # the transitions that the peer has a priority for
@@ -115,8 +118,10 @@ def _run_replay(case: Case, agent: Any, draws: Arrays) -> Arrays:
         history.append(results)
 
     results = _stacked(history)
-    if delay := case.settings.get("policy_delay"):  # SBX has no actor's loss in the others
-        results["loss/actor"] = results["loss/actor"][::delay]
+    if case.agent == "CrossQAgent":  # the peers have no actor's loss where the actor rests
+        results["loss/actor"] = results["loss/actor"][:: case.settings["policy_delay"]]
+    elif delay := case.settings.get("policy_delay"):
+        results["loss/actor"] = results["loss/actor"][delay - 1 :: delay] / delay
     learner = state.learner
     return results | named({"online": learner.params, "target": learner.target_params})
 
@@ -128,7 +133,7 @@ def _passing_in(drawn: Arrays) -> Iterator[None]:
         "jax.random.randint": _in_turn([drawn["slots"]]),
         "dopa.replay.sum_tree.sample": _in_turn([drawn["slots"]]),
     }
-    for kind in "normal", "uniform":
+    for kind in "normal", "uniform", "bernoulli":
         count = sum(name.startswith(kind) for name in drawn)
         if count:
             numbers = [drawn[f"{kind}_{index}"] for index in range(count)]

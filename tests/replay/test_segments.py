@@ -44,7 +44,7 @@ def expected(name):
 
 def filled(arrivals, replay=REPLAY):
     """Each arrival is (stream, rollout). A transition's priority is its own name."""
-    state, last = REPLAY.init(jax.tree.map(lambda x: x[0], stream(0)), cursor=0), {}
+    state, last = REPLAY.init(jax.tree.map(lambda x: x[0], stream(0)), position=0), {}
     for number, rollout in arrivals:
         rows = jax.tree.map(lambda x: x[rollout * LENGTH :][:LENGTH], stream(number))  # noqa: B023
         earlier = last.pop((number, rollout - 1), None)

@@ -262,7 +262,7 @@ TRAINERS = {
 }
 
 
-@pytest.mark.parametrize("trainer", tiered(TRAINERS, quick=["stepped", "host", "fused"]))
+@pytest.mark.parametrize("trainer", tiered(TRAINERS, quick=["stepped", "fused"]))
 def test_the_tutorials_agent_works_in_every_trainer(manuals_files, trainer):
     source = Path("plastic.py").read_text()
     assert len(source.splitlines()) < 80 and not re.search(r"\._[a-z]|from dopa", source)

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import dopa
+from dopa.envs.pixels import create_pixel_environment
 from dopa.labs import pixels
 from tests.support.runs import at_step, results, train, train_and_copy
 
@@ -61,7 +62,7 @@ def test_epsilon_is_the_share_of_uniform_actions():
 
 def test_a_rendered_step_sums_its_repeats_and_stops_at_the_episodes_end():
     dopa.configure(gin_bindings="create_gym_environment.environment_name = 'Pendulum-v1'")
-    env = pixels.create_pixel_environment(screen_size=20, action_repeat=3)
+    env = create_pixel_environment(screen_size=20, action_repeat=3)
     plain = gymnasium.make("Pendulum-v1")
     first, _ = env.reset(seed=0)
     plain.reset(seed=0)

@@ -7,9 +7,12 @@ import gin
 import pytest
 
 import dopa
+from dopa.checkpoint.policy_folder import read_policy
+from tests.support.combinations import ADAPTER
 from tests.support.runs import (
+    SHORT,
     at_step,
-    contents,
+    gym,
     read_lines,
     results,
     small,
@@ -17,6 +20,7 @@ from tests.support.runs import (
     train,
     train_and_copy,
 )
+from tests.support.tiers import tiered
 
 
 @gin.configurable
@@ -145,11 +149,46 @@ def test_a_mistake_is_named(tmp_path, arguments, message):
         run(tmp_path, **arguments)
 
 
-def test_an_address_is_no_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(dopa.DopaError, match="cannot train into gs:// addresses"):
-        run("gs://bucket/run")
-    assert not contents(tmp_path)
+def test_a_logger_comes_last_and_the_best_policy_goes_by_what_others_logged(tmp_path):
+    class Scoring(dopa.Callback):
+        def on_iteration(self, run, metrics):
+            run.log({"cost": [5, 1, 3, 2][metrics["iteration"]]})
+
+    class Reading(dopa.Logger):
+        def on_iteration(self, run, metrics):
+            assert run.history()[-1] == metrics and "cost" in metrics
+            run.save_policy(f"at_{metrics['iteration']}")
+
+    callbacks = [Reading(), dopa.KeepBestPolicy("cost", "lower"), Scoring()]
+    for length in 2, 4:
+        run(tmp_path, f"Runner.num_iterations = {length}", callbacks=callbacks)
+    kept = {path.name: read_policy(path).weights for path in (tmp_path / "policies").iterdir()}
+    assert len(kept) == 5 and kept["best"]["steps"] == kept["at_1"]["steps"] == 120
+
+
+def test_a_plain_python_agent_has_callbacks_and_fine_curves(tmp_path):
+    bindings = *SHORT, *gym("CartPole-v1"), "Runner.log_period = 30", *ADAPTER
+    dopa.configure(gin_bindings=["import tests.support.combinations", *bindings])
+    result = dopa.Runner(tmp_path, callbacks=[callback := Counting()]).run_experiment()
+    assert callback.of("episode") == read_lines(tmp_path / "episodes.jsonl")
+    fine = read_lines(tmp_path / "fine_metrics.jsonl")
+    assert len(fine) >= 3 and fine[-1]["env_steps"] == result.metrics[-1]["env_steps"]
+    with pytest.raises(dopa.DopaError, match="a plain Python agent has none"):
+        dopa.Runner(tmp_path / "best", callbacks=[dopa.KeepBestPolicy()]).run_experiment()
+
+
+def test_an_error_is_heard_and_the_built_in_loggers_can_be_turned_off(tmp_path, capsys):
+    class Failing(Counting):
+        def on_checkpoint(self, run):
+            raise ZeroDivisionError
+
+        def on_error(self, run):
+            self.heard.append(("error", run.steps))
+
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path, callbacks=[callback := Failing()], loggers=[])
+    assert callback.heard[-1] == ("error", 120) and not callback.of("end")
+    assert "Iteration" not in capsys.readouterr().out and not (tmp_path / "tensorboard").exists()
 
 
 ENVIRONMENTS = {
@@ -161,7 +200,7 @@ ENVIRONMENTS = {
 }
 
 
-@pytest.mark.parametrize("kind", ENVIRONMENTS)
+@pytest.mark.parametrize("kind", tiered(ENVIRONMENTS, quick=ENVIRONMENTS.keys() - {"actors"}))
 def test_info_of_the_last_step_is_logged(tmp_path, capsys, kind):
     """An episode succeeds if its length is even, and `time` counts its steps."""
     bindings = *small("dqn", ENVIRONMENTS[kind]), "Runner.num_envs = 2", "Runner.num_iterations = 1"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import dopa
+from dopa.games.opponents import RandomOpponent
 from dopa.trainers.features import CONFLICTS
 from tests.stored import observe
 from tests.support.combinations import (
@@ -25,6 +26,7 @@ from tests.support.players import Script
 from tests.support.runs import ROOT, SHORT, at_step, train, train_until
 
 RUNS = covering_runs()
+APART = {F.HINDSIGHT}  # it needs environments with goals, and has tests of its own
 BASE = *SHORT, "Runner.max_steps_per_episode = 12"
 
 
@@ -36,8 +38,11 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def record_demonstration(features):
     name = "phys2d/CartPole-v1" if F.JAX_ENV in features else "CartPole-v1"
-    env = dopa.create_gym_environment(name)
-    dopa.record_episodes("demonstration.npz", env, Script([0, 1] * 4), max_steps=8)
+    env, player = dopa.create_gym_environment(name), Script([0, 1] * 4)
+    if F.SELF_PLAY in features:
+        env = dopa.create_two_player_environment("tictactoe_v3")
+        player = RandomOpponent(env.action_space)
+    dopa.record_episodes("demonstration.npz", env, player, max_steps=8)
 
 
 def train_first_policy(run):
@@ -50,16 +55,25 @@ def train_first_policy(run):
 def test_the_runs_hold_every_pair_that_can_be_asked_for_and_is_not_refused():
     covered = set().union(*map(tried_pairs, RUNS))
     assert not covered & REFUSED
-    left = set(map(frozenset, itertools.combinations(F, 2))) - covered - REFUSED
+    left = set(map(frozenset, itertools.combinations(set(F) - APART, 2))) - covered - REFUSED
     alternatives = [features_of(group) - {F.SEVERAL_ENVS} for group in GROUPS]
     left = {pair for pair in left if not any(pair <= each for each in alternatives)}
     assert left == {  # the first of each is a curriculum, which the second does not go with
         frozenset(pair)
-        for pair in itertools.product([F.LEAD_IN, F.SELF_PLAY], [F.RESET_AHEAD, F.VECTOR_ENV])
+        for pair in itertools.product(
+            [F.LEAD_IN, F.SELF_PLAY], [F.RESET_AHEAD, F.VECTOR_ENV, F.SEVERAL_AGENTS]
+        )
     }
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: name_of(features_of(run)))
+def tiered_run(run):
+    """Ray is slow to start, and several devices are slow to compile for."""
+    features = features_of(run)
+    is_slow = F.ACTORS in features or F.SEVERAL_DEVICES in features
+    return pytest.param(run, id=name_of(features), marks=[pytest.mark.exhaustive] * is_slow)
+
+
+@pytest.mark.parametrize("run", list(map(tiered_run, RUNS)))
 def test_it_trains_resumes_and_leaves_a_policy(run, capsys):
     features, bindings = features_of(run), [*BASE, *bindings_of(run)]
     record_demonstration(features)
@@ -78,7 +92,10 @@ def test_it_trains_resumes_and_leaves_a_policy(run, capsys):
         assert all(math.isfinite(line["eval_average_return"]) for line in logs["metrics"])
         if F.PLAIN_AGENT not in features:
             assert sum(line["updates"] for line in logs["metrics"]) > 0
-            assert len(observe.advice(folder)["actions"]) == 60
+            if F.SEVERAL_AGENTS in features:
+                assert len(dopa.load_policy(folder).evaluate(2)) == 2
+            else:
+                assert len(observe.advice(folder)["actions"]) == 60
     # Actors never repeat themselves, and a vector environment starts new episodes.
     if not features & {F.ACTORS, F.VECTOR_ENV}:
         unbroken = observe.seed_folders(train(Path("unbroken"), *bindings))
@@ -89,7 +106,7 @@ def test_it_trains_resumes_and_leaves_a_policy(run, capsys):
 
 @pytest.mark.parametrize(
     ("conflict", "other"),
-    [(each, other) for each in CONFLICTS for other in each.others],
+    [(each, other) for each in CONFLICTS if each.feature not in APART for other in each.others],
     ids=lambda x: (getattr(x, "feature", x)).name.lower(),
 )
 def test_it_is_refused_with_its_reason_before_anything_is_written(conflict, other):

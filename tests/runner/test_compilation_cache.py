@@ -1,7 +1,7 @@
 import sys
 import zlib
 
-import zstandard
+import cramjam
 
 from dopa.runtime import compilation_cache
 from tests.support.runs import execute
@@ -39,7 +39,7 @@ def test_what_a_kill_leaves_is_compiled_once_more_and_then_found(tmp_path):
 
 
 def test_an_entry_is_read_once_unless_it_changes_and_other_files_stay(tmp_path, monkeypatch):
-    whole = zstandard.compress(bytes(range(256)))
+    whole = bytes(cramjam.zstd.compress(bytes(range(256))))
     kept = {"a-cache": whole, "b-cache": zlib.compress(b"another JAX's"), "notes": b""}
     for name, content in (kept | {"zeros-cache": bytes(99), "short-cache": whole[:2]}).items():
         (tmp_path / name).write_bytes(content)

@@ -26,8 +26,10 @@ from tests.support.runs import (
     train,
     train_until,
 )
+from tests.support.tiers import tiered
 
 CARTPOLE = [*small("ppo", gym("phys2d/CartPole-v1")), "Runner.num_envs = 4"]
+STACKED = "ActorCriticNetwork.hidden_units = [96, 96]"  # a smaller one gets a call for each seed
 KNOWN = ["import tests.support.jax_environments", "Runner.create_environment_fn = @JaxKnownValues"]
 
 
@@ -49,8 +51,10 @@ def test_timesteps_are_those_of_gymnasiums_own_shell():
     assert np.array(states.row.is_first).all() and not np.array(endings.is_step).any()
 
 
-def test_each_of_many_seeds_is_a_run_of_its_own_that_resumes_exactly(tmp_path):
-    bindings = [*CARTPOLE, "Runner.seed = 5", "Runner.num_seeds = 2"]
+@pytest.mark.parametrize("way", tiered(["stacked", "in threads"], quick=["stacked"]))
+def test_each_of_many_seeds_is_a_run_of_its_own_that_resumes_exactly(tmp_path, way):
+    cartpole = [*CARTPOLE, *[STACKED] * (way == "stacked")]
+    bindings = [*cartpole, "Runner.seed = 5", "Runner.num_seeds = 2"]
     unbroken, broken = train(tmp_path / "unbroken", *bindings), tmp_path / "broken"
     train_until(lambda experiment: experiment.is_evaluating, broken, *bindings)
     # As if killed between the seeds' last checkpoints.
@@ -62,8 +66,8 @@ def test_each_of_many_seeds_is_a_run_of_its_own_that_resumes_exactly(tmp_path):
     assert json.loads((unbroken / "seed_6" / "run.json").read_text())["seed"] == 6
     assert dopa.read_experiment(unbroken).run.nunique() == 2
 
-    alone = train_until(at_step(30), tmp_path / "alone", *CARTPOLE, "Runner.seed = 6")
-    train(alone, *CARTPOLE, "Runner.seed = 6")
+    alone = train_until(at_step(30), tmp_path / "alone", *cartpole, "Runner.seed = 6")
+    train(alone, *cartpole, "Runner.seed = 6")
     assert results(alone)["episodes"] == results(unbroken / "seed_6")["episodes"]
     for name, weights in read_policy(unbroken / "seed_6").weights.items():
         np.testing.assert_allclose(read_policy(alone).weights[name], weights, atol=1e-5)
@@ -111,12 +115,12 @@ def test_a_wrapper_is_not_left_out_in_silence():
 @pytest.mark.parametrize("agent", ["ppo", "acktr"])
 def test_many_seeds_make_no_batched_lapack_call(agent):
     """One of those can wait for ever for XLA's own threads."""
-    bindings = *small(agent, gym("phys2d/CartPole-v1")), "Runner.num_seeds = 7"
+    bindings = *small(agent, gym("phys2d/CartPole-v1")), "Runner.num_seeds = 7", STACKED
     with assembled(*bindings) as assembly:
         plan = assembly.plan
         rollouts = JaxRollouts(plan.program.acting, assembly.envs)
         loop = FusedLoop(assembly._settings, plan.program, rollouts)
-        start = loop.start.trace(np.arange(7, dtype=np.uint32), None)
+        start = loop.start.trace(np.arange(7, dtype=np.uint32), None, None)
         programs = start, loop.run.trace(start.out_info, np.int32(1))
         texts = [each.lower().as_text() for each in programs]
     calls = [re.findall(r"@lapack_\w+.* : \(tensor<([\dx]+)xf32>", text) for text in texts]

@@ -34,13 +34,15 @@ OWN_CASES = {
     "dqn": [("Pong", 2), ("LunarLander", 1)],
     "sac": [("BipedalWalker", 3)],
     "ppo": [("Hopper", 1)],
-    "tqc": [("Pendulum", 3)],
-    "crossq": [("Pendulum", 3)],
     "acktr": [("Pendulum", 3)],
     "recurrent_ppo": [("MiniGrid", 3)],
     "es": [("CartPole", 4)],
 }
-CASES = [(agent, *case) for agent in AGENTS for case in OWN_CASES.get(agent, [("CartPole", 3)])]
+CASES = [
+    (name, *case)
+    for name, agent in AGENTS.items()
+    for case in OWN_CASES.get(name, [("CartPole" if agent.discrete else "Pendulum", 3)])
+]
 QUICK = "LunarLander", "Hopper"
 
 

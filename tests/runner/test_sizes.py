@@ -26,7 +26,6 @@ FUSED = gym("phys2d/CartPole-v1")
         ("dqn", None, "ReplayBuffer.batch_size = 1.5e8"),  # no one of its arrays is too large
         ("sac", None, "ReplayBuffer.batch_size = 1e12"),
         ("dqn", None, "DQNAgent.target_update_period = 1e12"),
-        ("dqn", None, "DQNAgent.epsilon_decay_period = 1e12"),
         ("c51", None, "C51Agent.num_atoms = 1e12"),
         ("implicit_quantile", None, "ImplicitQuantileAgent.num_tau_samples = 1e8"),
         ("ppo", None, "PPOAgent.update_period = 1e9"),

@@ -11,6 +11,7 @@ import dopa
 from tests.stored import observe, own_code  # noqa: F401  (the runs name what own_code registers)
 from tests.support.dopamine import extract
 from tests.support.runs import ROOT
+from tests.support.tiers import tiered
 
 KINDS = ["dqn_in_a_rollout", "dqn_in_an_evaluation", "sac", "ppo", "recurrent_ppo", "es"]
 KINDS += ["fused_pqn", "fused_dqn", "overlap", "host_replay", "workers", "reset_ahead", "vector"]
@@ -69,7 +70,7 @@ def test_it_goes_on_as_in_the_release(kind, capsys):
     assert set(dopa.read_experiment(kind).iteration) == {0, 1}
 
 
-@pytest.mark.parametrize("kind", observe.WITH_ACTORS)
+@pytest.mark.parametrize("kind", tiered(observe.WITH_ACTORS, quick=["apex"]))
 def test_with_actors_it_learns_on_from_where_it_was(kind, capsys):
     """Actors never repeat themselves, so the results cannot be compared."""
     [(folder, expected)] = seeds(kind)

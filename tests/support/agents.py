@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+import dopa
 from dopa.agents.actor_critic import Seen
 
 _REPLAY = ["ReplayBuffer.max_capacity = 400", "ReplayBuffer.batch_size = 16"]
@@ -35,6 +36,12 @@ _SAC = [
 _SAC_CRITIC = [*_SAC, "CriticNetwork.hidden_units = [16]"]
 _NO_ENTROPY = "SACAgent.initial_temperature = 0"
 _QUICK_TARGETS = _NO_ENTROPY, "SACAgent.target_smoothing_coefficient = 0.2"
+_ACTOR_AND_CRITIC = [
+    *_REPLAY,
+    "DeterministicActorNetwork.hidden_units = [16]",
+    "CriticNetwork.hidden_units = [16]",
+]
+_TD3 = [*_ACTOR_AND_CRITIC, "TD3Agent.min_replay_history = 20", "TD3Agent.update_period = 2"]
 _NARROW = "ActorCriticNetwork.hidden_units = [16]"
 _PPO = [
     "PPOAgent.update_period = 32",
@@ -54,6 +61,11 @@ def _best_q(agent, policy, observations):
 def _sac_value(agent, policy, observations):
     actions = jnp.tanh(agent.distribution(policy.params, observations).mean)
     return agent.worth(policy.params["critics"], observations, actions)
+
+
+def _estimated_value(agent, policy, observations):
+    step = dopa.Step(observations, None, None, None, None)
+    return agent.estimates(policy, None, step, jax.random.key(0))["value"]
 
 
 def _critic_value(agent, policy, observations):
@@ -121,6 +133,47 @@ AGENTS = {
             "optax.linear_schedule.transition_steps = 2000",
             "optax.adam.b1 = 0.5",
         ),
+    ),
+    "droq": AgentCase(
+        "DroQAgent",
+        [*_SAC, "DropoutCriticNetwork.hidden_units = [16]", "DroQAgent.updates_per_period = 2"],
+        _sac_value,
+        **_BOX_ONLY,
+        plain_values=(*_QUICK_TARGETS, "DropoutCriticNetwork.rate = 0.001"),
+    ),
+    "simba_v2": AgentCase(
+        "SimbaV2Agent",
+        [
+            *_SAC[:-1],
+            *(f"SimbaV2{part}Network.width = 16" for part in ("Actor", "Critic")),
+            *(f"SimbaV2{part}Network.num_blocks = 1" for part in ("Actor", "Critic")),
+            "SimbaV2Agent.num_atoms = 25",
+        ],
+        _sac_value,
+        **_BOX_ONLY,
+        plain_values=(
+            *_QUICK_TARGETS,
+            "SimbaV2Agent.initial_temperature = 0",
+            "SimbaV2Agent.normalize_rewards = False",
+            "SimbaV2Agent.vmax = 12",
+        ),
+    ),
+    **{
+        name: AgentCase(
+            agent,
+            _TD3,
+            _estimated_value,
+            **_BOX_ONLY,
+            plain_values=("TD3Agent.target_smoothing_coefficient = 0.4",),
+        )
+        for name, agent in {"td3": "TD3Agent", "td3_bc": "TD3BCAgent"}.items()
+    },
+    "iql": AgentCase(
+        "IQLAgent",
+        [*_ACTOR_AND_CRITIC, "IQLAgent.min_replay_history = 20", "IQLAgent.update_period = 2"],
+        _estimated_value,
+        **_BOX_ONLY,
+        plain_values=("IQLAgent.target_smoothing_coefficient = 0.2", "IQLAgent.expectile = 0.5"),
     ),
     "ppo": AgentCase(
         "PPOAgent", _PPO, _critic_value, **_ON_POLICY, plain_values=("PPOAgent.num_epochs = 8",)

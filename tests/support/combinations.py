@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 import dopa
+import tests.support.games  # noqa: F401
 from dopa.trainers.features import CONFLICTS, Feature
 from tests.support.agents import AGENTS
 from tests.support.runs import gym
@@ -30,6 +31,11 @@ class OwnDrawDQN(dopa.DQNAgent):
 @gin.configurable
 class OwnLearnAndDrawDQN(OwnLearnDQN, OwnDrawDQN):
     pass
+
+
+@gin.configurable
+class InOrderDQN(dopa.DQNAgent):
+    observes_in_order = True
 
 
 @gin.configurable
@@ -101,18 +107,19 @@ _SELF_PLAY = [  # its environment replaces the one before
     "Runner.curriculum = @SelfPlay",
     "SelfPlay.snapshot_period = 20",
 ]
-_ADAPTER = "Runner.create_agent_fn = @DopamineAdapter", "DopamineAdapter.agent = @RewardFollower"
+ADAPTER = "Runner.create_agent_fn = @DopamineAdapter", "DopamineAdapter.agent = @RewardFollower"
 
 # A run takes one option from each group.
 GROUPS = [
     [
         option(*agent("dqn")),
-        option(F.PLAIN_AGENT, *_ADAPTER),
+        option(F.PLAIN_AGENT, *ADAPTER),
         option(F.ON_POLICY_AGENT, *agent("ppo")),
         option(F.LAG_CORRECTING_AGENT, *agent("impala")),
         option(F.POPULATION, F.SEVERAL_ENVS, *agent("es"), "Runner.num_envs = 2"),
         option(F.OWN_LEARN, *agent("dqn", "OwnLearnDQN")),
         option(F.OWN_DRAW, *agent("dqn", "OwnDrawDQN")),
+        option(F.ORDERED_STATISTICS, *agent("dqn", "InOrderDQN")),
         option(F.OWN_LEARN, F.OWN_DRAW, *agent("dqn", "OwnLearnAndDrawDQN")),
         option(
             *(F.OWN_LEARN, F.POPULATION, F.SEVERAL_ENVS),
@@ -123,6 +130,7 @@ GROUPS = [
         option(*gym("CartPole-v1")),
         option(F.JAX_ENV, *gym("phys2d/CartPole-v1")),
         option(F.VECTOR_ENV, "Runner.create_environment_fn = @two_cartpoles"),
+        option(F.SEVERAL_AGENTS, "Runner.create_environment_fn = @CartPoles"),
     ],
     [
         option(),
@@ -150,6 +158,7 @@ GROUPS = [
     switch(F.ACTORS, "Runner.num_actors = 1", "ApeX.rollout_length = 5"),
     switch(F.RESET_AHEAD, "Runner.reset_ahead = True"),
     switch(F.OVERLAP, "Runner.overlap_updates = True"),
+    switch(F.DATASET, "Runner.dataset = 'demonstration.npz'", "Runner.offline_iterations = 1"),
     switch(F.BFLOAT16, "Runner.compute_dtype = 'bfloat16'"),
     switch(F.INITIAL_POLICY, "Runner.initial_policy = 'first'"),
 ]

@@ -35,8 +35,8 @@ def plan(folder, axes=(), games=(), seeds=(), files=("dqn.gin",), bindings=()):
 def test_every_combination_has_its_own_folder_and_settings(tmp_path):
     axes = [["DQNAgent.gamma", "0.5", "0.9"], ["QNetwork.hidden_units", "[8, 8]"]]
     jobs = plan(tmp_path, axes, ["Pong", "ALE/Qbert-v5"], [1, 0])
-    assert len({job.folder for job in jobs}) == 8
-    assert [job.folder.name for job in jobs] == ["seed_1"] * 4 + ["seed_0"] * 4
+    assert len({job.location for job in jobs}) == 8
+    assert [job.location.name for job in jobs] == ["seed_1"] * 4 + ["seed_0"] * 4
     assert jobs[0].name.startswith("DQNAgent.gamma=0.5/QNetwork.hidden_units=_8,_8_")
     assert [each.value for each in jobs[-1].config[-4:]] == [0.9, [8, 8], "ALE/Qbert-v5", 0]
     assert not any(tmp_path.iterdir())
@@ -81,21 +81,26 @@ def test_cores_and_gpus_are_shared_out(monkeypatch):
 def test_a_card_that_jax_cannot_use_holds_no_run_back(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(pretend_cards(tmp_path / "programs")), prepend=os.pathsep)
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
     given = []
+
+    def launch(jobs, gpus=None):
+        running.run_all(running.Launcher(tmp_path, 1, gpus, None), jobs)
+
     monkeypatch.setattr(local, "run", lambda _, *slots_and_gpus: [given.append(slots_and_gpus)][:0])
     jobs = plan(tmp_path, seeds=[0, 1])
-    list(running._here(tmp_path, jobs, 1, None))
+    launch(jobs)
     assert given == [([([core], []) for core in sorted(os.sched_getaffinity(0))], 0)]
     assert "The runs are on the CPU, since JAX cannot see" in capsys.readouterr().out
     with pytest.raises(dopa.DopaError, match=r"--gpus_per_run is 0\.5, but JAX cannot see"):
-        list(running._here(tmp_path, jobs, 1, 0.5))
+        launch(jobs, 0.5)
 
     for name, value in stand_in.variables(stand_in.CPU_HIDDEN).items():
         monkeypatch.setenv(name, value)
-    list(running._here(tmp_path, jobs, 1, None))
+    launch(jobs)
     assert [cards for _, cards in given[1][0]] == [["0"]] and given[1][1] == 1
     on_the_cpu = plan(tmp_path, seeds=[0, 1], bindings=["Runner.device = 'cpu'"])
-    list(running._here(tmp_path, on_the_cpu, 1, None))
+    launch(on_the_cpu)
     assert given[2] == given[0]
 
 
@@ -103,7 +108,7 @@ def test_a_card_that_jax_cannot_use_holds_no_run_back(tmp_path, monkeypatch, cap
     "users_own", [{}, {"XLA_CLIENT_MEM_FRACTION": ".1"}, {"XLA_PYTHON_CLIENT_MEM_FRACTION": ".1"}]
 )
 def test_a_share_of_a_card_is_set_in_a_way_that_jax_accepts(tmp_path, monkeypatch, users_own):
-    for name in "_train", "_write_output_to_log":
+    for name in "train", "_write_output_to_log":
         monkeypatch.setattr(Job, name, lambda _: None)
     with mock.patch.dict(os.environ, users_own):
         assert Job("job", tmp_path, [], "auto").run(gpus=0.5) is None

@@ -1,3 +1,5 @@
+import sys
+
 import av
 import numpy as np
 import pytest
@@ -47,6 +49,27 @@ def test_a_gif_keeps_colours_and_an_unfinished_one_replaces_nothing(tmp_path):
         writer.close()
     assert [path.name for path in tmp_path.iterdir()] == ["a.gif"]
     np.testing.assert_array_equal(Image.open(tmp_path / "a.gif").convert("RGB"), picture)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.gif", "gif"), ("a.mp4", "h264"), ("a.mp4", "av1")])
+@pytest.mark.parametrize("count", [1, 45])
+def test_ffmpeg_reads_the_frames_back_at_their_pace(tmp_path, monkeypatch, name, codec, count):
+    pictures = np.full((count, 48, 64, 3), (144, 72, 17), np.uint8)
+    for index, picture in enumerate(pictures):
+        picture[16:32, index : index + 16] = 0, 255, 51
+    with monkeypatch.context() as patch:
+        if codec == "av1":
+            patch.setitem(sys.modules, "av", None)
+        writer = VideoWriter(tmp_path / name, 15)
+    for picture in pictures:
+        writer.write(picture)
+    writer.finish()
+    writer.close()
+    errors = np.abs(np.array(frames(tmp_path / name))[:count].astype(int) - pictures)
+    assert errors.mean((1, 2, 3)).max() <= (0 if codec == "gif" else 4)
+    with av.open(tmp_path / name) as container:
+        assert [each.codec.canonical_name for each in container.streams] == [codec]
+        assert count == 1 or container.duration == pytest.approx(3e6, rel=0.03)
 
 
 def test_bars_are_in_proportion_and_only_legal_actions_have_one():

@@ -46,13 +46,18 @@ def configure_and_hook(*arguments):
 
     def end_iteration_and_wait(experiment, listener):
         record = end_iteration(experiment, listener)
-        held_up[0] += turns.reached(record["env_steps"])
+        steps[experiment] = record["env_steps"], record["iteration"]
+        if (
+            len(steps) == experiment._settings.num_seeds
+            and len({x[1] for x in steps.values()}) == 1
+        ):
+            held_up[0] += turns.reached(sum(x[0] for x in steps.values()))
         return record
 
     Experiment.advance, Experiment._end_iteration = first_advance, end_iteration_and_wait
 
 
-turns, held_up, clock = Turns(machine_facts), [0], time.monotonic
+turns, held_up, clock, steps = Turns(machine_facts), [0], time.monotonic, {}
 time.monotonic = lambda: clock() - held_up[0]  # curves and checkpoints keep their usual share
 dopa.configure = configure_and_hook
 runpy.run_module("dopa.train", run_name="__main__")

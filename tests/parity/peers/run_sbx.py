@@ -1,4 +1,4 @@
-"""SBX's TQC and CrossQ: their own networks, replay, sampling and `train`."""
+"""SBX's TQC, CrossQ and DroQ: their own networks, replay, sampling and `train`."""
 
 import contextlib
 import functools
@@ -49,7 +49,7 @@ def with_earlier_critics(algorithm: Any, count: int) -> Any:
 def create(case: Case) -> Any:
     settings = case.settings
     adam = {
-        "b1": 0.9 if case.agent == "TQCAgent" else 0.5,
+        "b1": 0.5 if case.agent == "CrossQAgent" else 0.9,
         "b2": cases.ADAM_B2,
         "eps": cases.ADAM_EPS,
     }
@@ -60,6 +60,13 @@ def create(case: Case) -> Any:
         own = {
             "tau": settings["target_smoothing_coefficient"],
             "top_quantiles_to_drop_per_net": settings["dropped_atoms"],
+        }
+    elif case.agent == "DroQAgent":
+        algorithm = sbx.SAC
+        policy |= {"dropout_rate": cases.DROPOUT, "layer_norm": True}
+        own = {
+            "tau": settings["target_smoothing_coefficient"],
+            "policy_delay": settings["policy_delay"],
         }
     else:
         algorithm = with_earlier_critics(sbx.CrossQ, 1)
@@ -77,9 +84,9 @@ def create(case: Case) -> Any:
         **own,
     )
     model.set_logger(Logger(None, []))
-    # Adjustments: the temperature has the networks' Adam, and the actor steps in the first update.
+    # Adjustments: the temperature has the networks' Adam, and CrossQ's actor steps first of all.
     model.ent_coef_state = model.ent_coef_state.replace(tx=optax.adam(cases.LEARNING_RATE, **adam))
-    model._n_updates = model.policy_delay - 1
+    model._n_updates = (model.policy_delay - 1) * (case.agent != "DroQAgent")
     return model
 
 
@@ -120,11 +127,12 @@ def to_dopa(arrays: Arrays) -> Arrays:
         if state == "actor_state":
             if layer.startswith("Dense"):  # its BatchRenorm is there, but turned off
                 renamed[f"online/actor/params/{layer}/{leaf}"] = x
-        elif state == "qf_state":  # CrossQ's critics, along the first axis
+        elif state == "qf_state":  # CrossQ's or DroQ's critics, along the first axis
+            side = "target" if field == "target_params" else "online/critics"
             if leaf not in ("r_max", "d_max"):
                 for index, each in enumerate(x):
-                    path = f"{index}/{field}/{layer}/{STATISTICS.get(leaf, leaf)}"
-                    renamed[f"online/critics/{path}"] = np.asarray(each)
+                    path = f"{field.removeprefix('target_')}/{layer}/{STATISTICS.get(leaf, leaf)}"
+                    renamed[f"{side}/{index}/{path}"] = np.asarray(each)
         else:
             side = "online/critics" if field == "params" else "target"
             renamed[f"{side}/{int(state == 'qf2_state')}/params/{layer}/{leaf}"] = x
@@ -141,6 +149,14 @@ def adjusted(case: Case) -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(policies, "BatchRenorm", layer)
 
 
+def dropout_draws(masks: list[np.ndarray]) -> Arrays:
+    """It draws each layer's for both critics at once, and dopa one critic after the other."""
+    passes = [np.stack(masks[start : start + 2], 1) for start in range(0, len(masks), 2)]
+    passes += passes[-1:] * (len(passes) == 2)  # where the actor rests
+    in_order = [layer for each in passes for critic in each for layer in critic]
+    return {f"bernoulli_{index}": mask for index, mask in enumerate(in_order)}
+
+
 def run(case: Case) -> Record:
     model = create(case)
     write_weights(model, weights.initial_for_peer(read_weights(model), to_dopa))
@@ -150,6 +166,7 @@ def run(case: Case) -> Record:
     with (
         adjusted(case),
         watching.random_numbers("normal") as take_numbers,
+        watching.random_numbers("bernoulli") as take_masks,
         watching.returned_by(model, "_train") as returned,
         mock.patch.object(buffer, "_get_samples", wraps=buffer._get_samples) as sampled,
     ):
@@ -159,6 +176,7 @@ def run(case: Case) -> Record:
             slots = times[sampled.call_args.args[0]]
             # Where the actor rests, dopa still computes its loss, and any numbers will do.
             draws.append({"slots": slots, "normal_0": numbers[0], "normal_1": numbers[-1]})
+            draws[-1] |= dropout_draws(take_masks())
             log = model.logger.name_to_value
             history.append({"loss/critic": log["train/critic_loss"]})
             if case.agent == "TQCAgent":  # it logs only the first critic's

@@ -1,0 +1,1 @@
+"""Other libraries' JAX environments, each as a `dopa.JaxEnv`."""

@@ -1,0 +1,1 @@
+"""Logged experience, in the formats that `Runner.dataset` takes."""

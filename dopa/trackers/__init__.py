@@ -1,0 +1,1 @@
+"""Loggers that send a run's metrics to an experiment tracker."""

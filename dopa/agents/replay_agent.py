@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from dopa.agents.inputs import Inputs
 from dopa.agents.resets import reset_optimizer, select_layers, shrink_and_perturb
 from dopa.agents.update_loop import Due, run_updates
+from dopa.agents.update_schedule import UpdateSchedule
 from dopa.config.parameters import Schedule
 from dopa.errors import DopaError
 from dopa.inheritance import Declaring
@@ -70,7 +70,7 @@ class State(NamedTuple):
     updates: Array
 
 
-class ReplayAgent(Declaring, abc.ABC):
+class ReplayAgent(UpdateSchedule, Declaring, abc.ABC):
     """A subclass supplies `init_params`, `choose` and `update`, and sets `optimizer`.
 
     `DQNAgent` describes the settings.
@@ -79,7 +79,6 @@ class ReplayAgent(Declaring, abc.ABC):
     optimizer: Any
     learns_in_parts = True  # see `LearnsFromReplay`
     draws_plain_batches = True  # so a replay in another process can draw them
-    updates_evenly = True  # `updates_per_period` of them in each `update_period`
     actors_compute_priorities = True  # if not, a new transition gets the largest seen
     observes_in_order = False  # whether `observe` follows each environment from step to step
     capabilities: ClassVar[Mapping[str, str]] = {
@@ -201,26 +200,6 @@ class ReplayAgent(Declaring, abc.ABC):
         state = reset_optimizer(self.optimizer, learner.optimizer_state, params, chosen)
         return learner._replace(params=params, optimizer_state=state)
 
-    def is_due(self, period: int, update: Array) -> Array:
-        """Whether that update is the first since the steps crossed a multiple of `period`."""
-        before = counts.where(update > 0, self.steps_at(update - 1), self.min_replay_history)
-        return self.steps_at(update) // period > before // period
-
-    def steps_at(self, update: Array) -> Array:
-        """The agent's step count at which the update of that number falls due."""
-        if self.updates_evenly:
-            periods = update // self.updates_per_period + 1
-            return self.min_replay_history + periods * self.update_period
-        is_long = counts.is_long(update)
-        unsigned = counts.LongCount.of if is_long else jnp.uint32
-        steps = 0 * update  # becomes the last count at which it is not due, one bit at a time
-        for bit in reversed(range(counts.LONG_BITS if is_long else 31)):
-            is_early = unsigned(self.updates_due(counts.as_count(steps) + 2**bit)) <= unsigned(
-                update
-            )
-            steps = counts.where(is_early, steps + 2**bit, steps)
-        return steps + 1
-
     def init(self, key: Array, start_from: Policy | None = None) -> State:
         policy = self.inputs.first_policy(self.fresh_params(key), start_from)
         params = policy.params
@@ -287,9 +266,6 @@ class ReplayAgent(Declaring, abc.ABC):
         priorities = jnp.zeros_like(batches.weight) if self.replay.has_priorities else None
         return run_updates(update, Due(first, len(batches.weight)), state.learner, priorities)
 
-    def updates_due(self, steps: Array) -> Array:
-        return self._since_warmup(steps) // self.update_period * self.updates_per_period
-
     def observe(self, state: State, trajectory: Trajectory) -> State:
         normalizer = self.inputs.update_normalizer(state.normalizer, trajectory)
         steps = state.steps + trajectory.is_transition.sum()
@@ -327,15 +303,6 @@ class ReplayAgent(Declaring, abc.ABC):
             states.append(state)
             metrics = metrics | more
         return learner._replace(plugin_states=tuple(states)), metrics
-
-    def _most_updates(self, steps: int) -> int:
-        """That this many steps can make due, wherever in a period they begin."""
-        before = self.min_replay_history + np.arange(self.update_period)
-        with jax.ensure_compile_time_eval():
-            return int((self.updates_due(before + steps) - self.updates_due(before)).max())
-
-    def _since_warmup(self, steps: Array) -> Array:
-        return (steps - self.min_replay_history).clip(0)  # a NumPy count stays on the host
 
     def _example_trajectory(self, policy: Policy, key: Array) -> Trajectory:
         num_envs, space = self.spec.num_envs, self.spec.observation_space

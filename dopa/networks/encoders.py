@@ -147,18 +147,24 @@ class SpriteCNN(DefaultEncoder):
 
     Attributes:
         skip_top: Rows of pixels to leave out, such as a score's.
+        shrink: It then averages squares of this many pixels a side.
     """
 
     skip_top: Natural = 0
+    shrink: Count = 1
     needs_images: ClassVar[bool] = True
 
     def encode_image(self, x: Array) -> Array:
         style, shape, x = self.layer_style, x.shape[1:3], x[:, self.skip_top :]
-        if min(x.shape[1:3]) < 10:
+        rows, columns, side = x.shape[1] // self.shrink, x.shape[2] // self.shrink, self.shrink
+        if min(rows, columns) < 10:
             raise DopaError(
-                f"SpriteCNN needs 10 pixels a side, and leaves {x.shape[1]} x {x.shape[2]} of "
-                f"{shape[0]} x {shape[1]}. Lower SpriteCNN.skip_top, or use another encoder."
+                f"SpriteCNN needs 10 pixels a side, and leaves {rows} x {columns} of {shape[0]} x "
+                f"{shape[1]}. Lower SpriteCNN.skip_top or shrink, or use another encoder."
             )
+        if side > 1:
+            squares = x[:, : rows * side, : columns * side]
+            x = squares.reshape(len(x), rows, side, columns, side, -1).mean((2, 4))
         x = _SPRITE_GAIN * (x - x.mean(2, keepdims=True))
         for features in 16, 32:
             x = style.activate(Conv(features, 4, 2, style.kernel_init, "VALID")(x))

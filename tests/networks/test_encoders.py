@@ -38,6 +38,7 @@ def create(name, space, **settings):
         ("ImpalaResNet", {"width": 4}, (64, 64, 3), 8 * 8 * 128, 15),
         ("MinAtarCNN", {}, (10, 10, 4), 8 * 8 * 16, 1),
         ("SpriteCNN", {"skip_top": 6}, (42, 42, 4), 7 * 9 * 32, 2),
+        ("SpriteCNN", {"skip_top": 11, "shrink": 2}, (84, 84, 4), 7 * 9 * 32, 2),
         ("MLPEncoder", {"hidden_units": [7, 5]}, (10, 10, 4), 5, 2),
         ("FourierBasis", {"order": 2}, (4,), 3**4 - 1, 0),
     ],

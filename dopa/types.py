@@ -246,6 +246,7 @@ class Start(NamedTuple):
     actions: Sequence[Any] | np.ndarray = ()  # the environment's own, before the agent takes over
     lead_in: int = 0  # the agent watches this many of the last, to fill its memory
     max_steps: int | None = None  # of the agent's
+    one_life: bool = False  # whether a lost life ends it
 
 
 def map_space(function: Callable[..., Any], space: spaces.Space, *trees: Tree) -> Tree:

@@ -174,7 +174,8 @@ class EpisodeRunner:
         self._score += reward
         self._length += 1
         is_life_lost = "life_lost" in info and interface.read_flag(info["life_lost"], "life_lost")
-        is_last = bool(terminated or truncated or self._length >= self._limit)
+        is_cut = self._length >= self._limit or (is_life_lost and self._start.one_life)
+        is_last = bool(terminated or truncated or is_cut)
         if is_last:
             self._last_info = read_info(info, self._info_keys)
         return make_step(

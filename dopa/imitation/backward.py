@@ -29,6 +29,9 @@ class BackwardCurriculum:
         extra_steps: Episodes are cut short this long after the demonstration's end, or never.
         lead_in: The agent first watches this many of the steps before its start. By default they
             fill the environment's frame stack; give a recurrent agent more.
+        review_share: The share of episodes that start anywhere after the start point instead, so
+            that the agent keeps what it has learned. They are not judged.
+        one_life: An episode ends when the environment reports a lost life.
     """
 
     def __init__(
@@ -45,6 +48,8 @@ class BackwardCurriculum:
         tolerance: NonNegative = 0.0,
         extra_steps: Natural | None = 50,
         lead_in: Natural | None = None,
+        review_share: Fraction = 0.0,
+        one_life: bool = False,
     ) -> None:
         # The second replay shows whether one episode leaks into the next.
         stored = load_demonstration(self, demonstration, spec, replays=2)
@@ -60,21 +65,25 @@ class BackwardCurriculum:
         self._stride, self._spread, self._extra_steps = stride, spread, extra_steps
         self._window, self._threshold = window, threshold
         self._lead_in = spec.stack_size - 1 if lead_in is None else lead_in
+        self._review_share, self._one_life = review_share, one_life
         self._point = max(len(self._actions) - stride, 0)
         self._starts: dict[int, int] = {}  # by environment
         self._matches: list[bool] = []
 
     def choose(self, index: int, random: np.random.Generator) -> None:
         self._starts[index] = max(self._point - int(random.integers(self._spread + 1)), 0)
+        if random.random() < self._review_share:
+            self._starts[index] = int(random.integers(self._point, len(self._actions)))
 
     def start(self, index: int) -> Start:
         step, extra = self._starts[index], self._extra_steps
         max_steps = None if extra is None else len(self._actions) - step + extra
-        return Start(self._seed, None, self._actions[:step], self._lead_in, max_steps)
+        actions = self._actions[:step]
+        return Start(self._seed, None, actions, self._lead_in, max_steps, self._one_life)
 
     def record(self, index: int, episode: Episode) -> None:
         step = self._starts[index]
-        if step > self._point:  # it began before the last move, and had less to do
+        if step > self._point:  # a review, or begun before the last move: it had less to do
             return
         self._matches.append(bool(episode.score >= self._to_match[step]))
         if len(self._matches) >= self._window:

@@ -33,7 +33,34 @@ def test_the_start_moves_back_when_enough_episodes_match_what_was_still_to_come(
         if len(starts) == 4:
             course.record(1, Episode(4, 4))  # from the old start, so it says nothing of the new
     assert starts == [6, 6, 6, 6, 2, 2, 2, 2, 0, 0]
-    assert course.start(1)[3:] == (2, 4 + 50) and course.metrics() == {"demonstration_start": 0}
+    assert course.start(1)[3:5] == (2, 4 + 50) and course.metrics() == {"demonstration_start": 0}
+
+
+def test_a_share_of_episodes_review_the_later_steps(tmp_path):
+    def create():
+        return Counter(length=10)
+
+    dopa.record_episodes(tmp_path / "x", create(), Script([0] * 10))
+    course = curriculum(tmp_path / "x", create, stride=4, spread=1, review_share=0.4)
+    random, starts = np.random.default_rng(0), []
+    for _ in range(2000):
+        course.choose(0, random)
+        starts.append(len(course.start(0).actions))
+    expected = [0] * 5 + [0.3, 0.3 + 0.1, 0.1, 0.1, 0.1]
+    np.testing.assert_allclose(np.bincount(starts) / 2000, expected, atol=0.03)
+
+
+@pytest.mark.parametrize("one_life", [False, True])
+def test_a_lost_life_ends_the_episode_only_if_asked(one_life):
+    game = {"sticky_actions": False, "terminal_on_life_loss": True}
+    envs = EnvBatch(
+        lambda: dopa.create_atari_environment("MontezumaRevenge", **game), 1, EnvRules(0, "train")
+    )
+    envs.set_starts({0: Start(one_life=one_life)})
+    left = np.array([envs.runners[0].env.get_action_meanings().index("LEFT")])  # off the ledge
+    while envs.timesteps().discount.item():
+        ended = envs.advance(left)
+    assert bool(ended) == envs.timesteps().is_last.item() == one_life
 
 
 def test_a_lead_in_is_seen_but_is_no_step_and_no_score():

@@ -62,6 +62,7 @@ _HOMES = {
     "Replay": "replay.interface",
     "ReplayAgent": "agents.replay_agent",
     "ReplayBuffer": "replay.buffer",
+    "RNDAgent": "exploration.rnd_agent",
     "RolloutAgent": "agents.rollout_agent",
     "Run": "runner.callback",
     "Runner": "runner.runner",

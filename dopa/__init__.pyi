@@ -50,6 +50,7 @@ from dopa.envs.gym import create_gym_environment as create_gym_environment
 from dopa.envs.jax_env import JaxEnv as JaxEnv
 from dopa.envs.jax_env import JaxStep as JaxStep
 from dopa.errors import DopaError as DopaError
+from dopa.exploration.rnd_agent import RNDAgent as RNDAgent
 from dopa.games.environment import create_two_player_environment as create_two_player_environment
 from dopa.games.parallel import create_parallel_environment as create_parallel_environment
 from dopa.imitation.cloning import BCAgent as BCAgent

@@ -39,7 +39,7 @@ import dopa.examples.cartpole
 import dopa.examples.maze
 import dopa.exploration.cts
 import dopa.exploration.pixel_cnn
-import dopa.exploration.rnd
+import dopa.exploration.rnd_agent
 import dopa.games.parallel
 import dopa.games.self_play
 import dopa.imitation.backward

@@ -40,6 +40,7 @@ class ActorCriticAgent(RolloutAgent):
     """
 
     greedy_settings: ClassVar[dict[str, Any]] = {"greedy_eval": True}
+    num_values = 1  # any more are outputs after the actor's, and give values a last axis
 
     def __init__(
         self,
@@ -57,12 +58,9 @@ class ActorCriticAgent(RolloutAgent):
     ) -> None:
         super().__init__(spec, inputs, optimizer, **kwargs)
         self.head = ActionHead(spec, initial_std)
+        self._num_outputs = self.head.num_outputs + self.num_values - 1
         self.network = build(
-            network,
-            spec=spec,
-            num_outputs=self.head.num_outputs,
-            encoder=encoder,
-            recurrent=recurrent,
+            network, spec=spec, num_outputs=self._num_outputs, encoder=encoder, recurrent=recurrent
         )
         self.greedy_eval = greedy_eval
         self.is_recurrent = recurrent is not None
@@ -96,6 +94,9 @@ class ActorCriticAgent(RolloutAgent):
             )
         else:
             (outputs, value), changed = apply(self.network, params["network"], seen.observation), {}
+        if self.num_values > 1:
+            outputs, more_values = jnp.split(outputs, [self.head.num_outputs], axis=1)
+            value = jnp.column_stack([value, more_values])
         distribution = self.head.distribution(params["head"], outputs, action_mask)
         return distribution, value, changed.get(MEMORY)
 
@@ -133,7 +134,7 @@ class ActorCriticAgent(RolloutAgent):
         return Seen(observations, trajectory.steps.is_first, states)
 
     def _initialize(self, key: Array, observations: Tree) -> Tree:
-        shapes = (EXAMPLES, self.head.num_outputs), (EXAMPLES,)
+        shapes = (EXAMPLES, self._num_outputs), (EXAMPLES,)
         if not self.is_recurrent:
             return initialize(self.network, key, observations, output_shapes=shapes)
         is_first = np.ones((EXAMPLES, 1), bool)

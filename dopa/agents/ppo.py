@@ -90,11 +90,16 @@ class PPOAgent(ActorCriticAgent):
         self.normalize_advantages = normalize_advantages
 
     def loss(self, params: Tree, batch: Examples, key: Array) -> tuple[Array, Metrics]:
-        distribution, value = self.predict_batch(params, batch)
+        return self._clipped_loss(*self.predict_batch(params, batch), batch, batch.advantage)
+
+    def _clipped_loss(
+        self, distribution: Any, value: Array, batch: Examples, advantage: Array
+    ) -> tuple[Array, Metrics]:
+        """`advantage` is the actor's. The critic's target comes from the batch."""
         log_prob_when_acting, mean = batch.extras.log_prob, batch.mean
         log_ratio = distribution.log_prob(batch.action) - log_prob_when_acting
         log_ratio = jnp.where(batch.is_transition, log_ratio, 0)
-        ratio, advantage = jnp.exp(log_ratio), batch.advantage
+        ratio = jnp.exp(log_ratio)
         if self.normalize_advantages:
             advantage -= mean(advantage)
             advantage /= jnp.sqrt(mean(advantage**2)) + 1e-8

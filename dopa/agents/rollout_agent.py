@@ -147,18 +147,21 @@ class RolloutAgent(abc.ABC):
         observations = self.seen(policy, trajectory)
         last_seen, last_mask = jax.tree.map(lambda x: x[-1], (observations, steps.action_mask))
         _, last_value, _ = self.choose(policy, last_seen, last_mask, key, training=True)
-        advantages = generalized_advantages(
-            values=jnp.concatenate([values, last_value[None]]),
-            rewards=steps.reward[1:],
-            discounts=self.gamma * steps.discount[1:],
-            is_transition=trajectory.is_transition,
-            lambda_=self.lambda_,
-        )
+        advantages = self._advantages(jnp.concatenate([values, last_value[None]]), trajectory)
         seen, masks = jax.tree.map(lambda x: x[:-1], (observations, steps.action_mask))
         examples = Examples(
             seen, masks, trajectory.actions, extras, values, advantages, trajectory.is_transition
         )
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), examples)
+
+    def _advantages(self, values: Array, trajectory: Trajectory) -> Array:
+        return generalized_advantages(
+            values=values,
+            rewards=trajectory.steps.reward[1:],
+            discounts=self.gamma * trajectory.steps.discount[1:],
+            is_transition=trajectory.is_transition,
+            lambda_=self.lambda_,
+        )
 
     def _minibatches(self, key: Array) -> Array:
         """Indices of examples for all epochs. Where they do not divide evenly, -1 pads them."""

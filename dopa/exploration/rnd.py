@@ -1,4 +1,4 @@
-"""Random network distillation (Burda et al., 2019), added to the one stream of rewards."""
+"""The bonus of random network distillation (Burda et al., 2019)."""
 
 import dataclasses
 import functools
@@ -105,9 +105,9 @@ class RNDBonus:
         self._target = _Embedding(spec, encoder, encoder_style, style, width, target_hidden_layers)
         self._predictor = _Embedding(spec, encoder, encoder_style, style, width, hidden_layers=2)
         self._optimizer = as_optimizer(optimizer, optax.adam(1e-4))
-        self._scale, self._gamma, self._batch_size = scale, gamma, batch_size
-        self._num_epochs, self._reward_weight = num_epochs, reward_weight
-        self._warmup_steps = warmup_steps
+        self.gamma, self.reward_weight = gamma, reward_weight
+        self._scale, self._batch_size = scale, batch_size
+        self._num_epochs, self._warmup_steps = num_epochs, warmup_steps
 
     def init(self, key: Array) -> State:
         moments = map_space(
@@ -128,6 +128,13 @@ class RNDBonus:
     def __call__(
         self, state: State, trajectory: Trajectory, key: Array
     ) -> tuple[State, Array, Metrics]:
+        state, bonuses, metrics = self.pay(state, trajectory, key)
+        return state, self.reward_weight * trajectory.steps.reward[1:] + bonuses, metrics
+
+    def pay(
+        self, state: State, trajectory: Trajectory, key: Array, *, episodic: bool = True
+    ) -> tuple[State, Array, Metrics]:
+        """The bonuses alone. The sums that scale them end with the episode if `episodic`."""
         counts = trajectory.is_transition
         reached = jax.tree.map(
             lambda x: x[1:].reshape(-1, *x.shape[2:]), trajectory.steps.observation
@@ -140,26 +147,25 @@ class RNDBonus:
         )
         state = state._replace(moments=moments)
         if (left := state.warmup_left) is None:
-            state, bonuses = self._pay_and_learn(state, reached, counts, key)
+            state, bonuses = self._pay_and_learn(state, reached, counts, key, episodic)
         else:
             state, bonuses = jax.lax.cond(
                 left > 0,
                 lambda: (state._replace(warmup_left=left - counts.sum()), jnp.zeros(counts.shape)),
-                lambda: self._pay_and_learn(state, reached, counts, key),
+                lambda: self._pay_and_learn(state, reached, counts, key, episodic),
             )
-        rewards = self._reward_weight * trajectory.steps.reward[1:] + bonuses
-        return state, rewards, {"rnd_bonus": masked_mean(bonuses, counts)}
+        return state, bonuses, {"rnd_bonus": masked_mean(bonuses, counts)}
 
     def _pay_and_learn(
-        self, state: State, reached: Tree, counts: Array, key: Array
+        self, state: State, reached: Tree, counts: Array, key: Array, episodic: bool
     ) -> tuple[State, Array]:
         inputs = self._standardize(state.moments, reached)
         examples = inputs, apply(self._target, state.target, inputs)
 
         errors = self._errors(state.predictor, examples).reshape(counts.shape)
-        sums = state.errors.update(errors, counts, self._gamma)
+        sums = state.errors.update(errors, counts, self.gamma, episodic=episodic)
         # The first few sums hardly differ, so their deviation alone would be no measure.
-        spread = jnp.maximum(sums.moments.scale, sums.moments.mean * (1 - self._gamma))
+        spread = jnp.maximum(sums.moments.scale, sums.moments.mean * (1 - self.gamma))
         bonuses = jnp.where(counts, self._scale * errors / spread, 0)
 
         def epoch(start: tuple[Tree, Tree], key: Array) -> tuple[tuple[Tree, Tree], Array]:

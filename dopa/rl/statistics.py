@@ -67,10 +67,14 @@ class ReturnScale(NamedTuple):
     def empty(cls, num_envs: int) -> "ReturnScale":
         return cls(jnp.zeros(num_envs, jnp.float32), Moments.empty())
 
-    def update(self, rewards: Array, is_transition: Array, gamma: float) -> "ReturnScale":
+    def update(
+        self, rewards: Array, is_transition: Array, gamma: float, *, episodic: bool = True
+    ) -> "ReturnScale":
+        """Unless `episodic`, a sum goes on into the next episode."""
+
         def accumulate(running: Array, timestep: tuple[Array, Array]) -> tuple[Array, Array]:
             reward, counts = timestep
-            running = jnp.where(counts, gamma * running + reward, 0)
+            running = jnp.where(counts, gamma * running + reward, 0 if episodic else running)
             return running, running
 
         running, returns = jax.lax.scan(accumulate, self.running, (rewards, is_transition))

@@ -178,6 +178,13 @@ AGENTS = {
     "ppo": AgentCase(
         "PPOAgent", _PPO, _critic_value, **_ON_POLICY, plain_values=("PPOAgent.num_epochs = 8",)
     ),
+    "rnd": AgentCase(
+        "RNDAgent",
+        [*_PPO, "RNDBonus.width = 8"],
+        lambda *arguments: _critic_value(*arguments)[:, 0],
+        **_ON_POLICY,
+        plain_values=("PPOAgent.num_epochs = 8", "RNDBonus.scale = 0"),
+    ),
     "a2c": AgentCase("A2CAgent", _A2C, _critic_value, **_ON_POLICY),
     "impala": AgentCase("ImpalaAgent", _A2C, _critic_value, **_ON_POLICY),
     "acktr": AgentCase(

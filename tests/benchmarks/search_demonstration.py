@@ -1,6 +1,7 @@
-"""Finds a demonstration, breadth first: `search_demonstration montezuma|multiroom FILE`."""
+"""Searches for a demonstration: `search_demonstration montezuma|pitfall|multiroom FILE`."""
 
 import collections
+import heapq
 import sys
 
 import gin
@@ -43,6 +44,34 @@ def montezuma(env):
     )
 
 
+def pitfall(env):
+    """Rightwards, best first: its hazards come and go, so waiting is a move, at a small cost."""
+    ale, meanings = env.ale, env.get_action_meanings()
+    run, jump, wait, let_go = map(meanings.index, ("RIGHT", "RIGHTFIRE", "NOOP", "DOWN"))
+    moves = [run] * 2, [jump] + [run] * 7, [wait] * 4, [let_go] + [run] * 3
+    x, y, ground, width = 97, 105, 32, 140  # two bytes of the game's memory, and pixels
+    env.reset(seed=0)
+    frontier, seen = [(0.0, [], 0, ale.cloneState())], set()
+    while True:
+        _, path, screens, state = heapq.heappop(frontier)
+        for move in moves:
+            ale.restoreState(state)
+            before = int(ale.getRAM()[x])
+            for count, action in enumerate(move, 1):
+                _, reward, _, _, info = env.step(action)
+                if reward > 0:
+                    return path + move[:count]
+                if reward < 0 or info["lives"] < 3 or ale.getRAM()[y] > ground:
+                    break
+            else:
+                longer, (across, height) = path + move, ale.getRAM()[[x, y]].tolist()
+                passed = screens + (across < before - width // 2)
+                if (place := (passed, across // 2, height // 4, len(longer) // 4)) not in seen:
+                    seen.add(place)
+                    cost = 0.3 * len(longer) - (passed * width + across)
+                    heapq.heappush(frontier, (cost, longer, passed, ale.cloneState()))
+
+
 def multiroom(env):
     world = env.unwrapped
 
@@ -63,6 +92,7 @@ def multiroom(env):
 
 TASKS = {
     "montezuma": (montezuma, "ppo_backward_montezuma.gin"),
+    "pitfall": (pitfall, "bc_pitfall.gin"),
     "multiroom": (multiroom, "ppo_backward_minigrid.gin"),
 }
 

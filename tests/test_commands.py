@@ -48,6 +48,7 @@ def test_help_imports_nothing_heavy(command):
     assert not re.search(r"\| +(jax|numpy|gymnasium)$", result.stdout, re.MULTILINE)
 
 
+@pytest.mark.exhaustive
 def test_training_imports_nothing_for_video_plots_reports_or_dopamines_files(tmp_path):
     launcher = "-X", "importtime", "-m", "dopa.train"
     result = execute(train_command(tmp_path, *small("dqn", PONG), launcher=launcher))

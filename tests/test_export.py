@@ -119,7 +119,7 @@ def check_exports_against_predict(folder):
     return {name for name in first if not name.startswith("next_")} - {"action", "features"}
 
 
-@pytest.mark.parametrize("agent", tiered(AGENTS, quick=["full_rainbow", "implicit_quantile", "es"]))
+@pytest.mark.parametrize("agent", tiered(AGENTS, quick=["implicit_quantile", "es"]))
 def test_every_agents_exports_agree_with_predict(tmp_path, agent):
     case = AGENTS[agent]
     bindings = small(agent, toy("Masked") if case.discrete else None)

@@ -15,6 +15,7 @@ from dopa.runtime import devices
 from tests.support import stand_in
 from tests.support.cards import H100, pretend_cards, pretend_installed
 from tests.support.runs import ROOT, execute, small, train, train_command
+from tests.support.tiers import tiered
 
 pytestmark = pytest.mark.skipif(bool(installation.accelerator()), reason="this machine has a card")
 DOCTOR = sys.executable, "-m", "dopa.doctor"
@@ -103,7 +104,9 @@ def test_why_an_installed_plugin_is_not_used(card, install, monkeypatch, variabl
     assert cause in installation.remedy() and "\n" not in installation.remedy()
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "sweep", "doctor"])
+@pytest.mark.parametrize(
+    "command", tiered(["train", "evaluate", "sweep", "doctor"], ["train", "doctor"])
+)
 def test_a_platform_that_cannot_start_gets_one_message(command, tmp_path):
     arguments = {
         "train": train_command(tmp_path / "run", *small(), launcher=())[1:],

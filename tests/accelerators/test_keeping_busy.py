@@ -11,6 +11,7 @@ from dopa.trainers import idle_device
 from dopa.trainers.idle_device import IdleWatch
 from tests.accelerators.test_stand_in import KINDS
 from tests.support.runs import assembled, results, small, train
+from tests.support.tiers import tiered
 
 AUTO = "Runner.num_workers = 'auto'"
 
@@ -40,6 +41,7 @@ def test_a_containers_ration_of_cores_counts(tmp_path, monkeypatch, membership, 
     assert cores.usable(tmp_path, tmp_path / "cgroup") == expected
 
 
+@pytest.mark.exhaustive
 def test_automatic_workers_change_no_result(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cores, "usable", lambda: 2)
     bindings = *small(), "Runner.num_envs = 3"
@@ -78,7 +80,10 @@ def test_the_share_of_waiting(num_envs, acting, stepping, updates, said):
 
 @pytest.mark.parametrize(
     ("is_accelerator", "num_envs", "advice"),
-    [(True, 1, "Runner.num_envs = 32"), (True, 2, "bind Runner.num_workers"), (False, 1, None)],
+    tiered(
+        [(True, 1, "Runner.num_envs = 32"), (True, 2, "bind Runner.num_workers"), (False, 1, None)],
+        quick=[2],
+    ),
 )
 def test_a_run_says_once_what_to_bind(
     tmp_path, monkeypatch, capsys, is_accelerator, num_envs, advice

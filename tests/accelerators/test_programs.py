@@ -27,7 +27,10 @@ def primitives(jaxpr):
     return collections.Counter(each.primitive.name for each in kept)
 
 
-@pytest.mark.parametrize("agent", ["dqn", "rainbow", "implicit_quantile", "sac", "ppo", "pqn"])
+@pytest.mark.parametrize(
+    "agent",
+    tiered(["dqn", "rainbow", "implicit_quantile", "sac", "ppo", "pqn"], ["rainbow", "ppo"]),
+)
 def test_nothing_but_one_conditional_makes_the_host_wait(agent, as_an_accelerator):
     as_an_accelerator()
     environment = None if agent == "sac" else PONG
@@ -57,7 +60,7 @@ class EagerDQN(dopa.DQNAgent):
             ("dqn", 3, "Runner.create_agent_fn = @EagerDQN"),
             ("dqn", 16, "Runner.num_devices = 4"),
         ],
-        quick=["dqn", "rainbow", "sac"],
+        quick=["rainbow", 16],
     ),
 )
 def test_it_takes_the_very_updates_that_the_cpu_takes(agent, num_envs, more, as_an_accelerator):

@@ -91,17 +91,19 @@ def train_resume_and_load(kind, folder):
 
 
 SLOW = {"Ape-X", "actors", "vector", "workers", "ES on actors", "several seeds", "periodic work"}
+SLOW |= {"overlap", "host replay"}
 
 
 @pytest.mark.parametrize(
     ("kind", "platforms"),
     tiered([(kind, CPU_HIDDEN) for kind in KINDS], quick=KINDS.keys() - SLOW)
-    + tiered([(kind, CPU_PRESENT) for kind in KINDS], quick=["stepped", "host replay"]),
+    + tiered([(kind, CPU_PRESENT) for kind in KINDS], quick=["host replay"]),
 )
 def test_it_trains_resumes_and_loads(kind, platforms, tmp_path):
     assert "Resuming from checkpoint" in call_on(platforms, train_resume_and_load, kind, tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_a_checkpoint_moves_from_the_cpu_to_an_accelerator_and_back(tmp_path):
     bindings, unbroken, moved = [*small("rainbow"), THREE], tmp_path / "cpu", tmp_path / "moved"
     train_and_copy(at_step(40), unbroken, moved, *bindings, "Runner.num_iterations = 3")

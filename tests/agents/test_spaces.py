@@ -50,6 +50,7 @@ def check_trains_and_reloads(folder, agent, observations, actions, *bindings):
     env.step(policy.act(env.reset(seed=0)[0]))  # which checks the action
 
 
+@pytest.mark.exhaustive
 def test_every_kind_of_observation_at_once(tmp_path):
     """test_encoders.py traces the other agents on it."""
     bindings = "DQNAgent.normalize_observations = True", "DQNAgent.stack_size = 2"

@@ -26,6 +26,7 @@ def served(server, monkeypatch):
     return address
 
 
+@pytest.mark.exhaustive
 def test_all_published_files_load_with_nothing_added_or_lost(tmp_path):
     extract(published("google_dopamine/baselines.tar.xz"), tmp_path)
     games, read = published("google_dopamine/games.txt").read_text().split(), 0

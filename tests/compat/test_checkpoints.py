@@ -125,6 +125,7 @@ def test_a_new_run_starts_from_the_weights(tensorflow, tmp_path):
     np.testing.assert_equal(weights, read_any_policy(tensorflow).weights | {"steps": 4})
 
 
+@pytest.mark.exhaustive
 def test_the_command_downloads_plays_and_films(server, jax_file, tmp_path, monkeypatch, capsys):
     server.files[f"{BUCKET}/jax/dqn/Qbert/2/ckpt.199"] = jax_file.read_bytes()
     name = "dopamine:jax_dqn/Q*bert/2"

@@ -18,6 +18,7 @@ from tests.support.runs import ROOT, read_lines, train
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
+    5_000: ["bc_pitfall"],
     100_000: ["bbf", "der", "drq_eps", "spr", "droq_hopper", "sac_halfcheetah_100k"],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
     1_000_000: [
@@ -50,6 +51,7 @@ SIZES = [
     *("SimbaV2ActorNetwork.width = 8", "SimbaV2CriticNetwork.width = 8"),
     *("SimbaV2CriticNetwork.num_blocks = 1", "DroQAgent.updates_per_period = 2"),
     *("ImpalaResNet.width = 1", "SPRNetwork.width = 64", "LSTM.size = 16"),
+    *("ExpertsNetwork.width = 16", "QNetwork.hidden_units = [16]"),
     *("ESAgent.rollout_length = 4", "ApeX.rollout_length = 8", "CTSBonus.size = 9"),
 ]
 
@@ -87,7 +89,7 @@ def smaller(name):
         bindings.append("Runner.evaluation_episodes = 1")
     else:  # it would only repeat training's environment
         bindings += ["Runner.evaluation_steps = 0", "Runner.evaluation_episodes = None"]
-    if "backward" not in name:  # a demonstration fixes the size
+    if not re.search("backward|pitfall", name):  # a demonstration fixes the size
         bindings.append("create_atari_environment.screen_size = 36")
     return bindings
 

@@ -76,7 +76,7 @@ def test_dopamines_files_give_the_transitions_that_dopamine_samples():
     assert len(set(expected) - set(last)) <= 3  # a stack, where the ring's end meets its start
 
 
-@pytest.mark.parametrize("agent", tiered(["dqn", "sac"], quick=["sac"]))
+@pytest.mark.parametrize("agent", tiered(["dqn", "sac"], quick=["dqn"]))
 def test_a_runs_replay_gives_what_that_run_would_sample(agent):
     bindings = *small(agent), "Runner.num_envs = 3", "ReplayBuffer.max_capacity = 90"
     train("run", *bindings)

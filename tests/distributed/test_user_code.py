@@ -69,6 +69,7 @@ FILES = {
 KINDS = ["private", "joined", "the user's own"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", tiered(KINDS, quick=["the user's own"]))
 def test_actors_tasks_and_their_children_import_the_code_as_the_run_saw_it(tmp_path, server, kind):
     for name, text in FILES.items():

@@ -50,7 +50,7 @@ def test_pixels_show_the_task():
             ("FetchPush-v4", "HindsightReplayBuffer"),
             ("PointMaze_UMaze-v3", "HindsightReplayBuffer"),
         ],
-        quick=["FetchReach-v4"],
+        quick=[SWINGUP],
     ),
 )
 def test_it_resumes_exactly(tmp_path, name, replay):

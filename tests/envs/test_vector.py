@@ -13,6 +13,7 @@ from dopa.envs.vector import VectorBatch
 from tests.support.environments import Counter, Masked
 from tests.support.runs import at_step, read_lines, small, train, train_until
 from tests.support.streams import batch, stream
+from tests.support.tiers import tiered
 
 UNEQUAL = [functools.partial(Counter, length=n, terminates=n % 2 == 0) for n in (1, 2, 5)]
 
@@ -83,7 +84,7 @@ def test_a_run_says_that_it_will_not_resume_exactly_and_scores_whole_episodes(tm
         train(tmp_path / "other", *bindings, "Runner.num_envs = 2")
 
 
-@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("count", tiered([1, 5], quick=[5]))
 def test_evaluation_may_have_another_number_of_instances(tmp_path, count):
     bindings = small("recurrent_ppo", ["Runner.create_environment_fn = @counters"])
     train(tmp_path, *bindings, f"eval/counters.count = {count}", "Runner.evaluation_steps = 1")

@@ -43,7 +43,7 @@ def with_state(agent):
     return *small(agent, environment), f"{case.name}.encoder = @NormalizingEncoder"
 
 
-@pytest.mark.parametrize("agent", tiered([x for x in AGENTS if x != "es"], ["dqn", "sac", "ppo"]))
+@pytest.mark.parametrize("agent", tiered([x for x in AGENTS if x != "es"], ["dqn"]))
 def test_each_update_moves_the_statistics_once_and_the_run_resumes(tmp_path, agent):
     """All observations are 1, so each update takes a tenth off the mean's gap to that."""
     decay = f"{AGENTS[agent].name}.optimizer = @optax.adamw()", "optax.adamw.learning_rate = 0.01"

@@ -128,7 +128,7 @@ def sample(environment, *bindings):
             ("two_lines", 2, "Runner.num_workers = 0"),
             ("Line", 2, "Runner.num_workers = 1"),
         ],
-        quick=["EndingLine", "JaxLine", 1],
+        quick=["EndingLine"],
     ),
 )
 def test_each_transition_has_a_later_goal_and_the_rewards_of_that_goal(environment, n, binding):

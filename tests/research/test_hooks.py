@@ -138,6 +138,7 @@ def test_a_reset_redraws_only_its_layers_and_clears_their_moments():
     assert all((x == 1).all() for x in jax.tree.leaves(after.target_params))
 
 
+@pytest.mark.exhaustive
 def test_another_agents_encoder_is_taken_and_stays_frozen(tmp_path, capsys):
     encoder = "MLPEncoder.hidden_units = [8]", "DQNAgent.encoder = @MLPEncoder"
     shared = "ActorCriticNetwork.share_torso = True", "PPOAgent.encoder = @MLPEncoder"
@@ -262,7 +263,7 @@ TRAINERS = {
 }
 
 
-@pytest.mark.parametrize("trainer", tiered(TRAINERS, quick=["stepped", "fused"]))
+@pytest.mark.parametrize("trainer", tiered(TRAINERS, quick=["stepped"]))
 def test_the_tutorials_agent_works_in_every_trainer(manuals_files, trainer):
     source = Path("plastic.py").read_text()
     assert len(source.splitlines()) < 80 and not re.search(r"\._[a-z]|from dopa", source)

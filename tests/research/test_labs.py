@@ -65,7 +65,7 @@ def learned(lab, environment, steps, *bindings):
         return assembly.agent, training.policy
 
 
-@pytest.mark.parametrize("lab", tiered(LABS, quick=["bbf", "redo", "r2d2"]))
+@pytest.mark.parametrize("lab", tiered(LABS, quick=["redo", "r2d2"]))
 def test_it_resumes_exactly_and_its_policy_loads(tmp_path, lab):
     bindings = *small("dqn"), *LABS[lab], "Runner.num_envs = 2"
     train_and_copy(at_step(70), tmp_path / "unbroken", tmp_path / "broken", *bindings)
@@ -84,6 +84,7 @@ def test_it_learns_the_known_values(lab):
     assert values.tolist() == pytest.approx(KnownValues.VALUES, abs=0.3)
 
 
+@pytest.mark.exhaustive
 def test_r2d2_recalls_a_cue_from_before_the_steps_that_have_a_loss():
     """The cue comes two steps before the choice, so its stored state or burn-in must carry it."""
     exploring = "R2D2Agent.epsilon_train = 0.5", "R2D2Agent.update_horizon = 1"

@@ -74,6 +74,7 @@ def test_a_rendered_step_sums_its_repeats_and_stops_at_the_episodes_end():
     assert (first != steps[3][0]).any() and env.metadata["protocol"]["action_repeat"] == 3
 
 
+@pytest.mark.exhaustive
 def test_it_resumes_exactly_and_its_policy_loads(tmp_path):
     bindings = "include 'sac_pixels_pendulum.gin'", "Runner.num_iterations = 1"
     bindings += "Runner.training_steps = 40", "Runner.evaluation_steps = 0"

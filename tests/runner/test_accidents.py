@@ -96,7 +96,7 @@ def test_a_rename_inside_a_checkpoint(tmp_path, unbroken):
     assert contents(run) == others and results(moved) == results(unbroken)
 
 
-@pytest.mark.parametrize("is_replaced", [False, True])
+@pytest.mark.parametrize("is_replaced", tiered([False, True], quick=[True]))
 def test_a_deleted_run_saves_beside_its_folder(tmp_path, unbroken, capsys, is_replaced):
     run, rescued = tmp_path / "run", tmp_path / f"run.rescued-{os.getpid()}"
 
@@ -109,7 +109,7 @@ def test_a_deleted_run_saves_beside_its_folder(tmp_path, unbroken, capsys, is_re
     assert_whole(rescued, unbroken, tmp_path)
 
 
-@pytest.mark.parametrize("pattern", ["[!.]*", "checkpoints/replay"])
+@pytest.mark.parametrize("pattern", tiered(["[!.]*", "checkpoints/replay"], quick=["[!.]*"]))
 def test_what_is_deleted_from_a_live_run_is_written_again(tmp_path, unbroken, pattern):
     def delete():
         for path in [*(tmp_path / "run").glob(pattern)]:
@@ -134,6 +134,7 @@ def started(folder, *bindings, before=()):
     return process
 
 
+@pytest.mark.exhaustive
 def test_a_run_whose_folder_turns_read_only_saves_elsewhere(tmp_path):
     if os.geteuid() == 0 and not shutil.which("setpriv"):
         pytest.skip("root writes anywhere, and setpriv is not there to stop that")
@@ -154,7 +155,7 @@ ACTORS = "Runner.num_actors = 1", "DQNAgent.replay_scheme = 'prioritized'"
 
 @pytest.mark.parametrize(
     ("name", "helpers"),
-    tiered([("SIGHUP", WORKERS), ("SIGUSR1", WORKERS), ("SIGHUP", ACTORS)], quick=[WORKERS]),
+    tiered([("SIGHUP", WORKERS), ("SIGUSR1", WORKERS), ("SIGHUP", ACTORS)], quick=["SIGUSR1"]),
 )
 def test_a_signal_to_all_its_processes_gets_a_checkpoint(tmp_path, name, helpers):
     with started(tmp_path, *helpers) as process:
@@ -171,6 +172,7 @@ def test_a_closed_pipe_gets_a_checkpoint(tmp_path):
     assert read_policy(tmp_path).weights["steps"] >= 60
 
 
+@pytest.mark.exhaustive
 def test_under_nohup_it_goes_on(tmp_path):
     with started(tmp_path, before=["nohup"]) as process:
         process.stdout.close()
@@ -225,11 +227,14 @@ def test_a_log_that_is_no_longer_json_is_refused_and_kept(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "length", "ends"),
-    [
-        ("CartPole-v1", 20, [60, 120, 140, 160, 180]),
-        ("CartPole-v1", 120, [60, 120, 240, 360, 480]),
-        ("phys2d/CartPole-v1", 20, [60, 120, 140, 160, 180]),
-    ],
+    tiered(
+        [
+            ("CartPole-v1", 20, [60, 120, 140, 160, 180]),
+            ("CartPole-v1", 120, [60, 120, 240, 360, 480]),
+            ("phys2d/CartPole-v1", 20, [60, 120, 140, 160, 180]),
+        ],
+        quick=["CartPole-v1"],
+    ),
 )
 def test_iterations_take_a_changed_length_from_there_on(tmp_path, name, length, ends):
     bindings = [*small("dqn", gym(name)), "DQNAgent.update_period = 1"]

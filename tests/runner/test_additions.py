@@ -56,7 +56,7 @@ METRICS = {
 }
 
 
-@pytest.mark.parametrize("case", tiered(CASES, quick=["bonuses", "self_play"]))
+@pytest.mark.parametrize("case", tiered(CASES, quick=["self_play"]))
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, capsys, case):
     bindings = [*CASES[case], "Runner.num_envs = 3", f"LOCK = {record_lock(tmp_path)!r}"]
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"

@@ -66,11 +66,22 @@ def test_the_runs_hold_every_pair_that_can_be_asked_for_and_is_not_refused():
     }
 
 
+def a_run_for_each_feature():
+    """Leaving out Ray, which is slow to start, and several devices, slow to compile for."""
+    runs = [run for run in RUNS if not {F.ACTORS, F.SEVERAL_DEVICES} & set(features_of(run))]
+    left = set().union(*map(features_of, runs))
+    while left:
+        yield (run := max(runs, key=lambda run: len(left.intersection(features_of(run)))))
+        left.difference_update(features_of(run))
+
+
+QUICK_RUNS = list(a_run_for_each_feature())
+
+
 def tiered_run(run):
-    """Ray is slow to start, and several devices are slow to compile for."""
     features = features_of(run)
-    is_slow = F.ACTORS in features or F.SEVERAL_DEVICES in features
-    return pytest.param(run, id=name_of(features), marks=[pytest.mark.exhaustive] * is_slow)
+    is_quick = run in QUICK_RUNS
+    return pytest.param(run, id=name_of(features), marks=[pytest.mark.exhaustive] * (not is_quick))
 
 
 @pytest.mark.parametrize("run", list(map(tiered_run, RUNS)))

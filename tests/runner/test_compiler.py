@@ -5,6 +5,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from dopa.runtime.compiler import Compiler
 from tests.support.runs import execute
@@ -65,6 +66,7 @@ with assembled(*small(), "DQNAgent.network = @Ensembles") as assembly:
 """
 
 
+@pytest.mark.exhaustive
 def test_batched_lapack_calls_of_the_users_own_do_not_deadlock():
     result = execute([sys.executable, "-c", ENSEMBLES], JAX_NUM_CPU_DEVICES="1")
     assert result.returncode == 0, result.stdout

@@ -128,6 +128,7 @@ def test_many_seeds_make_no_batched_lapack_call(agent):
     assert all(shape.count("x") == 1 for shape in calls[0] + calls[1])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("training", "evaluation"),
     [("phys2d/CartPole-v1", "ShortCartPole"), ("ShortCartPole", "phys2d/CartPole-v1")],
@@ -151,6 +152,7 @@ def test_only_one_of_training_and_evaluation_may_step_in_python(tmp_path, traini
         assert lengths == {3} if name == "ShortCartPole" else min(lengths) > 3
 
 
+@pytest.mark.exhaustive
 def test_uniform_replay_on_the_host_changes_no_result(tmp_path):
     bindings = *small("dqn", gym("phys2d/CartPole-v1")), "Runner.num_envs = 4"
     fused = train(tmp_path / "fused", *bindings)

@@ -22,6 +22,7 @@ def test_each_is_the_run_that_it_would_be_alone(tmp_path, agent):
     assert agent == "sac" or results(alone)["episodes"] == results(together / "seed_6")["episodes"]
 
 
+@pytest.mark.exhaustive
 def test_they_resume_exactly_from_different_moments(tmp_path):
     bindings = *small("recurrent_ppo"), "Runner.num_envs = 2", "Runner.num_seeds = 3"
     unbroken = train(tmp_path / "unbroken", *bindings)

@@ -46,6 +46,7 @@ nav:
       - policies.md
       - callbacks.md
       - logging.md
+      - scores.md
       - results.md
       - performance.md
       - gpu.md

@@ -1,9 +1,11 @@
 """The manual's generated pages: the README as its front, and the two references.
 
-Run as a script, it writes the table at the end of combining.md, which is read on GitHub too.
+Run as a script, it writes the tables that end combining.md and scores.md, which are read on
+GitHub too.
 """
 
 import inspect
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from dopa.policy.loaded import LoadedPolicy
 from dopa.trainers.features import CONFLICTS, Feature
 
 _ROOT = Path(__file__).parents[1]
+_SCHEDULE_METHODS = "inherited_members: [updates_due, is_due, steps_at]"
 
 
 def on_files(files: Any, config: Any) -> None:
@@ -43,10 +46,30 @@ def with_conflicts(page: str) -> str:
     return text
 
 
+def with_scores(page: str) -> str:
+    data, head = _ROOT / "baselines_data", "## The scores\n\n"
+    published = json.loads((data / "published_scores.json").read_text())
+    text = page[: page.index(head)] + head
+    text += "| Config | Measure | Seeds 0, 1, 2 | Steps | Published |\n|---|---|---|---|---|\n"
+    for path in sorted((data / "curves").glob("*.json")):
+        if "measure" in (record := json.loads(path.read_text())):
+            runs, others = record["runs"], published.get(path.stem)
+            cells = (
+                f"`{path.stem}`",
+                record["measure"],
+                ", ".join(f"{run['score']:.4g}" for run in runs),
+                f"{float(format(max(run['env_steps'][-1] for run in runs), '.3g')):,.0f}",
+                "{mean} ± {std} ({source})".format(**others) if others else "",
+            )
+            text += f"| {' | '.join(cells)} |\n"
+    return text
+
+
 def _api() -> str:
     text = "# Python API\n\nThese are `dopa.NAME`, but for `LoadedPolicy`, from `load_policy`.\n"
     for name in dopa.__all__:
-        text += _entry(getattr(dopa, name))
+        inherited = [_SCHEDULE_METHODS] if name == "ReplayAgent" else []
+        text += _entry(getattr(dopa, name), *inherited)
     text += _entry(LoadedPolicy, "inherited_members: true")
     for module in dopa.networks, dopa.rl:
         text += f"\n# {module.__name__}\n"
@@ -89,5 +112,6 @@ def _shown(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    path = _ROOT / "docs" / "combining.md"
-    path.write_text(with_conflicts(path.read_text()))
+    for name, complete in {"combining.md": with_conflicts, "scores.md": with_scores}.items():
+        path = _ROOT / "docs" / name
+        path.write_text(complete(path.read_text()))

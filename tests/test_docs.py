@@ -100,10 +100,13 @@ def test_the_manual_builds_strictly_with_its_references(tmp_path):
     assert ">Runner<" in gin_names and "num_actors = 0" in gin_names and "alpha = 7.0" in gin_names
 
 
-def test_the_page_on_combining_features_shows_the_table():
-    page = (ROOT / "docs" / "combining.md").read_text()
-    with_conflicts = runpy.run_path(str(ROOT / "docs" / "hooks.py"))["with_conflicts"]
-    assert page == with_conflicts(page), "Run: python docs/hooks.py"
+@pytest.mark.parametrize(
+    ("name", "hook"), [("combining.md", "with_conflicts"), ("scores.md", "with_scores")]
+)
+def test_the_generated_tables_are_current(name, hook):
+    page = (ROOT / "docs" / name).read_text()
+    complete = runpy.run_path(str(ROOT / "docs" / "hooks.py"))[hook]
+    assert page == complete(page), "Run: python docs/hooks.py"
 
 
 TUTORIALS = {  # the config, the score to pass, and what its last script prints
@@ -148,6 +151,7 @@ def test_a_pages_commands_and_gin_blocks(page, tmp_path):
     for command in manual.commands(page):
         if not re.search(ELSEWHERE, " ".join(command[1:])):
             is_long = {"dopa.train", "dopa.sweep", "dopa.tune"} & set(command)
+            command += ["--seeds", "0"] * ("dopa.sweep" in command and "--seeds" in command)
             succeed([*command, *["--gin_bindings", *SHORTEST] * bool(is_long)])
     names = {"__name__": "manual"}
     for language, _, text in manual.blocks(page):

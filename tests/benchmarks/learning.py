@@ -114,7 +114,6 @@ def run_module(core, *arguments):
     result = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{' '.join(arguments)} failed:\n{result.stdout}{result.stderr}")
-    return result.stdout
 
 
 def train_and_score(config, seed, flags, free_cores):
@@ -129,7 +128,7 @@ def train_and_score(config, seed, flags, free_cores):
             *(f"--gin_bindings={each}" for each in [f"Runner.seed={seed}", *flags.gin_bindings]),
         )
         seconds = time.monotonic() - started
-        report = run_module(
+        run_module(
             core,
             "tests.benchmarks.scoring",
             config,
@@ -138,7 +137,7 @@ def train_and_score(config, seed, flags, free_cores):
         )
     finally:
         free_cores.put(core)
-    score, detail = json.loads(report.splitlines()[-1])
+    _, score, detail = json.loads((folder / "score.json").read_text()).values()
     steps = json.loads((folder / "policy" / "policy.json").read_text())["env_steps"]
     print(f"{config}, seed {seed}: {score:.5g} after {steps:,} steps {detail}", file=sys.stderr)
     return score, steps, seconds

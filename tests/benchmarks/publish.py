@@ -19,6 +19,8 @@ POLICIES = {  # always of seed 0, rather than of the best
     "sac_pendulum": "pendulum",
     "sac_bipedalwalker": "bipedalwalker",
     "pong_cpu": "pong",
+    "ppo_backward_montezuma": "montezuma",
+    "bc_pitfall": "pitfall",
 }
 
 
@@ -27,8 +29,10 @@ def publish(folder, commit):
     seed, lines = int(table.run[0]), read_lines(folder / "metrics.jsonl")
     path = own_curves.FOLDER / f"{config}.json"
     others = json.loads(path.read_text())["runs"] if path.exists() else []
+    measure, score, _ = json.loads((folder / "score.json").read_text()).values()
     run = {
         "seed": seed,
+        "score": float(f"{score:.6g}"),
         "commit": commit,
         "command": f"python -m dopa.train --gin_files={config}.gin "
         f"--gin_bindings=Runner.seed={seed} --base_dir=runs/{config}/seed_{seed}",
@@ -40,7 +44,8 @@ def publish(folder, commit):
         [run, *(each for each in others if each["seed"] != seed)], key=lambda x: x["seed"]
     )
     head = dict(zip(("format", "version"), own_curves.FORMAT, strict=True))
-    head |= {"game": table.game[0], "protocols": dict(table.groupby("metric").protocol.first())}
+    head |= {"game": table.game[0], "measure": measure}
+    head |= {"protocols": dict(table.groupby("metric").protocol.first())}
     text = json.dumps(head | {"runs": runs}).replace('{"seed"', '\n{"seed"')  # a line to a run
     path.write_text(text.replace(" \n", "\n") + "\n")
     if config in POLICIES and seed == 0:

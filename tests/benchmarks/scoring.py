@@ -1,8 +1,9 @@
-"""Scores one final policy for the learning benchmark: `scoring CONFIG FOLDER SEED`."""
+"""Scores a run of the learning benchmark, into its score.json: `scoring CONFIG FOLDER SEED`."""
 
 import json
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ EPISODES, GAMES = 100, 200
 EXPERTS = files.shipped("baselines_data") / "demonstrations" / "experts.json"
 
 
+class Run(NamedTuple):
+    config: str
+    policy: Any
+    seed: int  # of the episodes that score it
+    last_line: dict  # of its metrics
+
+
 def play(env, player, seed, info_key=None):
     observation, _ = env.reset(seed=seed)
     player.reset(seed)
@@ -26,67 +34,81 @@ def play(env, player, seed, info_key=None):
     return float(info[info_key]) if info_key else score
 
 
-def mean_return(policy, config, seed):
-    return np.mean(policy.evaluate(EPISODES)), ""
+def mean_return(run):
+    return np.mean(run.policy.evaluate(EPISODES)), ""
 
 
-def success_rate(policy, config, seed):
-    return np.mean(np.array(policy.evaluate(EPISODES)) > 0), ""
+def success_rate(run):
+    return np.mean(np.array(run.policy.evaluate(EPISODES)) > 0), ""
 
 
-def goals_reached(policy, config, seed):
+def goals_reached(run):
     """The share of episodes that end at their goal."""
-    env = policy.create_environment()
-    return np.mean([play(env, policy, seed + each, "is_success") for each in range(EPISODES)]), ""
+    env = run.policy.create_environment()
+    seeds = range(run.seed, run.seed + EPISODES)
+    return np.mean([play(env, run.policy, seed, "is_success") for seed in seeds]), ""
 
 
-def share_of_experts_gain(policy, config, seed):
+def share_of_experts_gain(run):
     """Over a random policy, which meets the same episodes."""
-    env, experts = policy.create_environment(), json.loads(EXPERTS.read_text())
+    env, experts = run.policy.create_environment(), json.loads(EXPERTS.read_text())
     own, random = (
-        np.mean([play(env, player, seed + number) for number in range(EPISODES)])
-        for player in (policy, RandomPlayer(env.action_space))
+        np.mean([play(env, player, run.seed + number) for number in range(EPISODES)])
+        for player in (run.policy, RandomPlayer(env.action_space))
     )
-    expert = experts[config.partition("_")[2]]["mean_return"]
+    expert = experts[run.config.partition("_")[2]]["mean_return"]
     detail = f"(return {own:.1f}, expert {expert:.1f}, random {random:.1f})"
     return (own - random) / (expert - random), detail
 
 
-def share_of_cost_saved(policy, config, seed):
+def share_of_cost_saved(run):
     """Against random play."""
-    env = policy.create_environment()
-    player, own = RandomPlayer(env.action_space), np.mean(policy.evaluate(EPISODES))
-    random = np.mean([play(env, player, seed + number) for number in range(EPISODES)])
+    env = run.policy.create_environment()
+    player, own = RandomPlayer(env.action_space), np.mean(run.policy.evaluate(EPISODES))
+    random = np.mean([play(env, player, run.seed + number) for number in range(EPISODES)])
     return 1 - own / random, f"(return {own:.1f}, random {random:.1f})"
 
 
-def wins_if_unbeaten(policy, config, seed):
+def wins_if_unbeaten(run):
     """The share of games won against a random player, or 0 after any loss to a perfect one."""
 
     def results(opponent, seat):
         env = dopa.create_two_player_environment("tictactoe_v3", opponent=opponent, seat=seat)
-        return np.array([play(env, policy, seed + number) for number in range(GAMES)])
+        return np.array([play(env, run.policy, run.seed + number) for number in range(GAMES)])
 
     losses = [int((results(TicTacToeMinimax, seat) < 0).sum()) for seat in (0, 1)]
     wins = [float((results(RandomOpponent, seat) > 0).mean()) for seat in (0, 1)]
     return np.mean(wins) * (not any(losses)), f"(by seat: losses {losses}, wins {wins})"
 
 
+def dormant_fraction(run):
+    return run.last_line["dormant_fraction"], f"(return {mean_return(run)[0]:.1f})"
+
+
+def training_return(run):
+    """For comparing with published figures of that kind."""
+    return run.last_line["train_average_return"], ""
+
+
 def measure_of(config):
+    if config.endswith(("_redo_cartpole", "_dormant_cartpole")):
+        return dormant_fraction
+    if config.endswith("_1m"):
+        return training_return
     if config.startswith(("gail_", "bc_")) and not config.endswith("_mixed"):
         return share_of_experts_gain
     if config.endswith("_simple_spread"):
         return share_of_cost_saved
     if config.endswith(("_bitflip", "_fetchreach")):
         return goals_reached
-    if config.endswith(("_maze", "_multiroom", "_backward_minigrid")):
+    if config.endswith(("_maze", "_multiroom", "_backward_minigrid", "_backward_montezuma")):
         return success_rate
     return wins_if_unbeaten if config.endswith("_tictactoe") else mean_return
 
 
 if __name__ == "__main__":
-    config, folder, seed = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    score, detail = measure_of(config)(dopa.load_policy(folder, seed=seed), config, seed)
-    if "dormant_fraction" in (last := read_lines(Path(folder) / "metrics.jsonl")[-1]):
-        score, detail = last["dormant_fraction"], f"(return {score:.1f})"
-    print(json.dumps([score, detail]))
+    config, folder, seed = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+    measure, last_line = measure_of(config), read_lines(folder / "metrics.jsonl")[-1]
+    score, detail = measure(Run(config, dopa.load_policy(folder, seed=seed), seed, last_line))
+    result = {"measure": measure.__name__.replace("_", " "), "score": score, "detail": detail}
+    (folder / "score.json").write_text(json.dumps(result))

@@ -31,6 +31,7 @@ class BackwardCurriculum:
             fill the environment's frame stack; give a recurrent agent more.
         review_share: The share of episodes that start anywhere after the start point instead, so
             that the agent keeps what it has learned. They are not judged.
+        retreat: The start point moves later again after a window without a match.
         one_life: An episode ends when the environment reports a lost life.
     """
 
@@ -49,6 +50,7 @@ class BackwardCurriculum:
         extra_steps: Natural | None = 50,
         lead_in: Natural | None = None,
         review_share: Fraction = 0.0,
+        retreat: bool = False,
         one_life: bool = False,
     ) -> None:
         # The second replay shows whether one episode leaks into the next.
@@ -65,8 +67,8 @@ class BackwardCurriculum:
         self._stride, self._spread, self._extra_steps = stride, spread, extra_steps
         self._window, self._threshold = window, threshold
         self._lead_in = spec.stack_size - 1 if lead_in is None else lead_in
-        self._review_share, self._one_life = review_share, one_life
-        self._point = max(len(self._actions) - stride, 0)
+        self._review_share, self._retreat, self._one_life = review_share, retreat, one_life
+        self._point = self._first_point = max(len(self._actions) - stride, 0)
         self._starts: dict[int, int] = {}  # by environment
         self._matches: list[bool] = []
 
@@ -89,6 +91,8 @@ class BackwardCurriculum:
         if len(self._matches) >= self._window:
             if np.mean(self._matches) >= self._threshold:
                 self._point = max(self._point - self._stride, 0)
+            elif self._retreat and not any(self._matches):
+                self._point = min(self._point + self._stride, self._first_point)
             self._matches = []
 
     def metrics(self) -> dict[str, float]:

@@ -36,6 +36,21 @@ def test_the_start_moves_back_when_enough_episodes_match_what_was_still_to_come(
     assert course.start(1)[3:5] == (2, 4 + 50) and course.metrics() == {"demonstration_start": 0}
 
 
+def test_it_retreats_only_when_nothing_matches_and_no_further_than_it_began(tmp_path):
+    def create():
+        return Counter(length=10)
+
+    dopa.record_episodes(tmp_path / "x", create(), Script([0] * 10))
+    settings = {"stride": 2, "spread": 0, "window": 2, "threshold": 1, "retreat": True}
+    course, points = curriculum(tmp_path / "x", create, **settings), []
+    for scores in (10, 10), (10, 0), (0, 0), (0, 0):
+        for score in scores:
+            course.choose(0, np.random.default_rng(0))
+            course.record(0, Episode(score, 1))
+        points.append(course.metrics()["demonstration_start"])
+    assert points == [6, 6, 8, 8]
+
+
 def test_a_share_of_episodes_review_the_later_steps(tmp_path):
     def create():
         return Counter(length=10)

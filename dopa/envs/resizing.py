@@ -17,40 +17,35 @@ class Resizer:
     def __init__(self, shape: tuple[int, ...], size: tuple[int, int]) -> None:
         (height, width), self._shape = shape[:2], (*size, *shape[2:])
         if height < size[0] or width < size[1]:
-            self._resize, taps = self._interpolate, _enlarging_taps
+            self._combine, taps = _interpolate, _enlarging_taps
         elif height % size[0] or width % size[1]:
-            self._resize, taps = self._average, _shrinking_taps
+            self._combine, taps = _average, _shrinking_taps
         else:
             self._resize = self._average_blocks
             return
-        channels = math.prod(shape[2:])
+        self._resize, channels = self._resize_changes, math.prod(shape[2:])
         self._rows, self._row_weights = taps(height, size[0])
         columns, weights = taps(width, size[1])
         self._columns = (columns[..., None] * channels + np.arange(channels)).ravel()
         self._column_weights = weights.repeat(channels, axis=1)
         self._earlier = np.zeros((height, width * channels), np.uint8)
         self._narrowed = np.zeros((height, size[1] * channels), weights.dtype)
+        self._resized = np.zeros((size[0], size[1] * channels), np.uint8)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         return self._resize(image).astype(np.uint8).reshape(self._shape)
 
-    def _weighted_rows(self, image: np.ndarray) -> np.ndarray:
-        """[taps, new height, new width]. A game changes few rows, so only those are redone."""
+    def _resize_changes(self, image: np.ndarray) -> np.ndarray:
+        """A game changes few rows, so only those are redone."""
         image, weights = image.reshape(self._earlier.shape), self._column_weights
-        changed = np.flatnonzero((image != self._earlier).any(1))
-        self._earlier[changed] = rows = image[changed]
+        has_changed = (image != self._earlier).any(1)
+        old, new = has_changed.nonzero()[0], has_changed[self._rows].any(0).nonzero()[0]
+        self._earlier[old] = rows = image.take(old, 0)
         parts = rows.take(self._columns, 1).reshape(len(rows), *weights.shape) * weights
-        self._narrowed[changed] = parts.sum(1, weights.dtype)
-        return self._narrowed.take(self._rows, 0)
-
-    def _average(self, image: np.ndarray) -> np.ndarray:
-        parts = self._weighted_rows(image)
-        parts *= self._row_weights[..., None]
-        return np.rint(parts.sum(0))
-
-    def _interpolate(self, image: np.ndarray) -> np.ndarray:
-        parts = (self._weighted_rows(image) >> 4) * self._row_weights[..., None] >> 16
-        return (parts.sum(0) + 2) >> 2
+        self._narrowed[old] = parts.sum(1, weights.dtype)
+        parts = self._narrowed.take(self._rows.take(new, 1), 0)
+        self._resized[new] = self._combine(parts, self._row_weights.take(new, 1)[..., None])
+        return self._resized
 
     def _average_blocks(self, image: np.ndarray) -> np.ndarray:
         height, width = self._shape[:2]
@@ -59,6 +54,14 @@ class Resizer:
         if blocks.shape[1::2] == (2, 2):
             return (sums + 2) >> 2
         return (sums.astype(np.float32) * np.float32(1 / math.prod(blocks.shape[1::2]))).round()
+
+
+def _average(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.rint((rows * weights).sum(0))
+
+
+def _interpolate(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (((rows >> 4) * weights >> 16).sum(0) + 2) >> 2
 
 
 def area_weights(old: int, new: int) -> np.ndarray:

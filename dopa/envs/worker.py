@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -29,6 +30,7 @@ from dopa.machine.signals import SIGNALS_BEFORE_THE_END
 from dopa.types import Array, Start
 
 SHOW_STACK = getattr(signal, "SIGUSR1", None)
+_AWAKE_SECONDS = 0.005
 
 
 class StepsItselfError(DopaError):
@@ -129,6 +131,21 @@ class Worker:
 _cleanup = contextlib.ExitStack()
 
 
+class _Requests:
+    """While they come in quick succession, it waits awake: a core that has slept is slow."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._is_brisk = connection, False
+
+    def receive(self) -> Any:
+        deadline = time.perf_counter() + _AWAKE_SECONDS
+        while self._is_brisk and not self._connection.poll() and time.perf_counter() < deadline:
+            os.sched_yield()
+        request = self._connection.recv()
+        self._is_brisk = hasattr(os, "sched_yield") and time.perf_counter() < deadline
+        return request
+
+
 def serve(connection: Connection) -> None:
     """Answers (method, arguments) with (True, result) or (False, error), until the line closes."""
     os.environ["JAX_PLATFORMS"] = "cpu"  # in case the environment's own module imports JAX
@@ -138,10 +155,10 @@ def serve(connection: Connection) -> None:
     if SHOW_STACK:
         faulthandler.register(SHOW_STACK, all_threads=False)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    worker = Worker()
+    worker, requests = Worker(), _Requests(connection)
     with _cleanup, contextlib.suppress(EOFError, ConnectionError):
         while True:
-            method, arguments = connection.recv()
+            method, arguments = requests.receive()
             try:
                 answer = pickle.dumps((True, getattr(worker, method)(*arguments)))
             except DopaError as error:

@@ -4,6 +4,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import gymnasium
@@ -142,3 +143,13 @@ def test_what_a_creator_draws_depends_on_its_lane_alone():
     with contextlib.closing(worker_batch(create, 3, 2, seeds_globals=True)) as envs:
         assert stream(envs, 1).reward[1].tolist() == rewards.tolist()
     assert len(set(rewards)) == 3
+
+
+def test_a_worker_that_waited_awake_goes_to_sleep_when_no_request_comes():
+    with contextlib.closing(worker_batch(Counter, 1, 1)) as envs:
+        for _ in range(100):
+            envs.advance(np.zeros(1, int))
+        process, deadline = psutil.Process(envs._workers[0].process.pid), time.monotonic() + 30
+        while process.status() != psutil.STATUS_SLEEPING:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)

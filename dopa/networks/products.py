@@ -6,6 +6,7 @@ compiler than the CPU's gets the plain operation, and JAX's own gradient of it.
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from dopa.types import Array
 
 _conv = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 _LARGE_KERNEL, _FEW_ROWS, _SHORT_SUM = 2**20, 64, 4
+_LARGE_IMAGE, _FEW_IMAGES = 2**12, 32
 
 
 def multiply(x: Array, kernel: Array) -> Array:
@@ -94,9 +96,12 @@ def _backward(
         sides = images.shape[1:3]
         pads = jax.lax.padtype_to_pads(sides, kernel.shape[:2], (stride, stride), mode)
         before = [each for each, _ in pads]
+        for_kernel = functools.partial(
+            _gradient_for_kernel, stride=stride, before=before, size=len(kernel)
+        )
         return (
             _gradient_for_images(kernel, gradient, stride, before, sides),
-            _gradient_for_kernel(images, gradient, stride, before, len(kernel)),
+            _sum_over_parts(for_kernel, images, gradient),
         )
 
     return jax.lax.platform_dependent(images, kernel, gradient, cpu=on_cpu, default=automatic)
@@ -121,6 +126,16 @@ def _gradient_for_images(
     pixels = pixels.reshape(count, height * stride, width * stride, channels)
     top, left = (start % stride for start in before)
     return pixels[:, top : top + sides[0], left : left + sides[1]]
+
+
+def _sum_over_parts(function: Callable[..., Array], images: Array, gradient: Array) -> Array:
+    """Transposing hundreds of large images at once misses the cache at every element."""
+    if len(images) < 2 * _FEW_IMAGES or math.prod(images.shape[1:]) < _LARGE_IMAGE:
+        return function(images, gradient)
+    odd = len(images) % _FEW_IMAGES
+    parts = [x[odd:].reshape(-1, _FEW_IMAGES, *x.shape[1:]) for x in (images, gradient)]
+    total = jax.lax.map(lambda part: function(*part), parts).sum(0)
+    return total + function(images[:odd], gradient[:odd]) if odd else total
 
 
 def _gradient_for_kernel(

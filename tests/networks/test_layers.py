@@ -18,6 +18,7 @@ from dopa.runtime.precision import computing_in
         (Conv(5, 3, 1), nn.Conv(5, (3, 3), 1), (2, 2, 5, 1)),
         (Conv(5, 4, 3, padding="VALID"), nn.Conv(5, (4, 4), 3, padding="VALID"), (2, 9, 7, 2)),
         (Conv(5, 1, 2), nn.Conv(5, (1, 1), 2), (2, 6, 5, 2)),
+        (Conv(2, 4, 16), nn.Conv(2, (4, 4), 16), (70, 32, 32, 4)),  # so do many large images
     ],
 )
 @pytest.mark.parametrize("form", ["cpu", "default"])

@@ -21,9 +21,10 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
     5_000: ["bc_pitfall"],
     100_000: ["bbf", "der", "drq_eps", "spr", "droq_hopper", "sac_halfcheetah_100k"],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
+    300_000: ["ppo_backward_montezuma"],
     1_000_000: [
         *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
-        *("ppo_backward_montezuma", "sac_pixels_dmc"),
+        "sac_pixels_dmc",
     ],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],

@@ -1,8 +1,13 @@
-"""Trains configs for ten times their length, and prints the speed and memory in each tenth."""
+"""Trains a config for ten times its length, to see whether its memory or its time per step grows.
+
+The machine's speed drifts, so the long run's last iterations take turns with a usual run's.
+"""
 
 import argparse
+import collections
+import itertools
+import statistics
 import tempfile
-import time
 
 import gin
 import psutil
@@ -10,22 +15,31 @@ import psutil
 import dopa
 
 
-def measure(config):
-    dopa.configure(f"{config}.gin")
-    iterations = gin.query_parameter("Runner.num_iterations")
-    speeds, sizes, before = [], [], (0, time.process_time())
-    with tempfile.TemporaryDirectory() as folder:
-        for line in dopa.Runner(folder, quiet=True, num_iterations=10 * iterations).iterations():
-            if (line["iteration"] + 1) % iterations == 0:
-                now = line["env_steps"], time.process_time()
-                speeds.append(f"{(now[1] - before[1]) / (now[0] - before[0]) * 1e6:,.1f}")
-                sizes.append(f"{psutil.Process().memory_info().rss / 1e6:,.0f}")
-                before = now
-    print(f"{config}\n  CPU microseconds a step: {' '.join(speeds)}\n  MB: {' '.join(sizes)}")
+def start(folder, iterations):
+    gin.bind_parameter("Runner.num_iterations", iterations)
+    return dopa.Runner(folder, quiet=True).iterations()
+
+
+def skip(run, iterations):
+    collections.deque(itertools.islice(run, iterations), 0)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.benchmarks.long_run", description=__doc__)
-    parser.add_argument("configs", nargs="*", default=["ppo_cartpole_fused", "dqn_cartpole"])
-    for name in parser.parse_args().configs:
-        measure(name)
+    parser.add_argument("config", help="such as dqn_cartpole")
+    dopa.configure(f"{parser.parse_args().config}.gin")
+    length, sizes = gin.query_parameter("Runner.num_iterations"), []
+    with tempfile.TemporaryDirectory() as scratch:
+        long = start(f"{scratch}/long", 11 * length)
+        for _ in range(10):
+            skip(long, length)
+            sizes.append(f"{psutil.Process().memory_info().rss / 1e6:,.0f}")
+        usual = start(f"{scratch}/usual", length)
+        skip(usual, length // 2)
+        ratios = [
+            early["train_steps_per_second"] / late["train_steps_per_second"]
+            for early, late in zip(usual, long, strict=False)
+        ]
+        long.close()
+    print(f"MB after each tenth: {' '.join(sizes)}")
+    print(f"Time per step, over the usual run's: {statistics.median(ratios):.2f}")

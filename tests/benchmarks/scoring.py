@@ -81,6 +81,11 @@ def wins_if_unbeaten(run):
     return np.mean(wins) * (not any(losses)), f"(by seat: losses {losses}, wins {wins})"
 
 
+def return_of_its_one_episode(run):
+    """Where neither the game nor the policy has any chance in it."""
+    return run.policy.evaluate(1)[0], ""
+
+
 def dormant_fraction(run):
     return run.last_line["dormant_fraction"], f"(return {mean_return(run)[0]:.1f})"
 
@@ -93,6 +98,8 @@ def training_return(run):
 def measure_of(config):
     if config.endswith(("_redo_cartpole", "_dormant_cartpole")):
         return dormant_fraction
+    if config == "bc_pitfall":
+        return return_of_its_one_episode
     if config.endswith("_1m"):
         return training_return
     if config.startswith(("gail_", "bc_")) and not config.endswith("_mixed"):

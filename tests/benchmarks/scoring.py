@@ -100,7 +100,7 @@ def measure_of(config):
         return dormant_fraction
     if config == "bc_pitfall":
         return return_of_its_one_episode
-    if config.endswith("_1m"):
+    if config.endswith(("_1m", "_500k")):
         return training_return
     if config.startswith(("gail_", "bc_")) and not config.endswith("_mixed"):
         return share_of_experts_gain

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from dopa.types import Array
 
 _MOST_SAMPLES = 2**31 - 1
+_LEAST_SHARE = 2.0**-20  # a smaller change would be lost in float32's rounding
 
 
 def masked_mean(values: Array, counts: Array) -> Array:
@@ -25,7 +26,10 @@ def centered_ranks(values: Array) -> Array:
 
 
 class Moments(NamedTuple):
-    """A running mean and variance, merged as in Chan et al. (1979)."""
+    """A running mean and variance, merged as in Chan et al. (1979).
+
+    After about a million merges of equal size, it becomes a moving average over that many.
+    """
 
     samples: Array
     mean: Array
@@ -43,13 +47,12 @@ class Moments(NamedTuple):
     def merge(self, other: "Moments") -> "Moments":
         # At its ceiling, the count keeps giving new samples the same small share.
         samples = jnp.minimum(self.samples, _MOST_SAMPLES - other.samples) + other.samples
-        variance = other.variance
         share, shift = other.samples / jnp.maximum(samples, 1), other.mean - self.mean
-        return Moments(
-            samples,
-            self.mean + share * shift,
-            (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2,
-        )
+        share = jnp.where(other.samples > 0, jnp.maximum(share, _LEAST_SHARE), 0)
+        # As a change, because the rounding of 1 - share would add up over many small merges.
+        change = other.variance - self.variance + (1 - share) * shift**2
+        variance = jnp.where(share == 1, other.variance, self.variance + share * change)
+        return Moments(samples, self.mean + share * shift, variance)
 
     @property
     def scale(self) -> Array:

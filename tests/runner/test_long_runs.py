@@ -71,6 +71,15 @@ def test_statistics_stay_right_past_their_ceiling():
     assert new.samples == 2**31 - 1 and new.mean == pytest.approx(2**-10)
 
 
+def test_statistics_stay_right_when_many_samples_arrive_one_at_a_time():
+    def add(moments, value):
+        return moments.merge(Moments(jnp.int32(1), value, jnp.float32(0))), None
+
+    values = np.random.default_rng(0).normal(5, 1.3, 3_000_000).astype(np.float32)
+    moments = Moments(jnp.int32(25_000_000), jnp.float32(5), jnp.float32(1.69))
+    assert jax.lax.scan(add, moments, values)[0].scale == pytest.approx(1.3, rel=2e-3)
+
+
 def test_a_nan_is_reported_at_its_step():
     metrics = MetricTotals({"loss": 0.0})
     totals, first = metrics.empty(), 2 * (2**31 - 1) - 3

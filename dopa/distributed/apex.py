@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dopa.agents.replay_agent import State
+from dopa.agents.replay_agent import ReplayAgent, State
 from dopa.config.parameters import Count, Fraction, NonNegative, configurable
 from dopa.distributed.actor import Actor, ActorSetup, Published, Report
 from dopa.distributed.pool import ActorHandle
@@ -72,6 +72,11 @@ class ApeX:
             )
 
 
+def _has_own_observe(agent: LearnsFromReplay) -> bool:
+    """If not, a rollout's statistics are all that the learner needs, and its frames travel once."""
+    return type(agent).observe is not ReplayAgent.observe
+
+
 class ApeXActor(Actor):
     def __init__(self, replay: SegmentReplay, epsilon: float, setup: ActorSetup) -> None:
         self._replay, self._epsilon, self._stream = replay, epsilon, (setup.serial, 0)
@@ -84,14 +89,14 @@ class ApeXActor(Actor):
 
         policy = self.fetch(weights)
         rollout, key = self.play(policy), self.learning_key_index()
-        timesteps, statistics = jax.device_get(self._digest(rollout, key))
+        timesteps, digest = jax.device_get(self._digest(rollout, key))
         priorities = np.full(timesteps.is_last.shape, UNKNOWN, np.float32)
         if self.agent.replay.has_priorities and self.agent.actors_compute_priorities:
             self._ending = self._replay.join(self._ending, timesteps)
             priorities = np.array(self._priorities(policy, self._ending, key))
         segment = RolloutSegment(self._stream, ray.put((timesteps, priorities)))
         self._stream = self._stream[0], self._stream[1] + 1
-        return self.report(rollout.is_transition.sum(), (segment, statistics))
+        return self.report(rollout.is_transition.sum(), (segment, digest))
 
     def priorities(self, policy: Policy, segment: StoredTimestep, key_index: Array) -> Array:
         """What an update would give, with these weights as its target too.
@@ -115,9 +120,11 @@ class ApeXActor(Actor):
         return agent
 
     def _trace_digest(self, rollout: Trajectory, key_index: Array) -> tuple[StoredTimestep, Tree]:
-        stored, inputs = to_stored(self.transform(rollout, key_index)), self.agent.inputs
-        statistics = inputs.update_normalizer(inputs.initial_normalizer(), rollout)
-        return jax.tree.map(lambda x: x[:-1], stored), statistics  # the next rollout has the last
+        rollout, inputs = self.transform(rollout, key_index), self.agent.inputs
+        stored = jax.tree.map(lambda x: x[:-1], to_stored(rollout))  # the next rollout has the last
+        if _has_own_observe(self.agent):
+            return stored, rollout
+        return stored, inputs.update_normalizer(inputs.initial_normalizer(), rollout)
 
 
 class ApeXTrainer(ActorTrainer):
@@ -145,6 +152,7 @@ class ApeXTrainer(ActorTrainer):
         self._latest_batches: Batch | None = None
         self._unsent: tuple[Any, ...] | None = None
         self._merge = compiler.jit(self._agent.inputs.merge_normalizers)
+        self._observe = compiler.jit(self._agent.observe)
         self._train = compiler.jit(self._trace_train, self._program.threads, donate_argnums=(0, 1))
 
     @property
@@ -188,13 +196,14 @@ class ApeXTrainer(ActorTrainer):
             self._fetches += 1
 
     def _receive(self, actor: ActorHandle, job: Any, report: Report) -> None:
-        (segment, statistics), state = report.content, self._state.agent
+        (segment, digest), state = report.content, self._state.agent
         self._count(report)
         self._replay.add(actor.index, segment)
-        state = state._replace(
-            normalizer=self._merge(state.normalizer, statistics),
-            steps=self._program.count(self.steps),
-        )
+        if _has_own_observe(self._agent):  # here `updates` counts those done, not those due
+            state = self._observe(state, digest)._replace(updates=state.updates)
+        else:
+            state = state._replace(normalizer=self._merge(state.normalizer, digest))
+        state = state._replace(steps=self._program.count(self.steps))
         self._state = self._state._replace(agent=state)
 
     def _can_learn(self) -> bool:

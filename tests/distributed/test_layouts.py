@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 
+import gin
 import jax
 import numpy as np
 import pytest
@@ -82,6 +83,31 @@ def test_apexs_shards_follow_schedules_by_the_learners_count():
         while len(seen) < 120:
             training.advance()
     assert seen == pytest.approx({x: min(0.4 + 0.005 * x, 0.9) for x in seen})
+
+
+@gin.configurable
+class RewardCounter(dopa.DQNAgent):
+    def init_own_state(self, params, key):
+        return np.float32(0)
+
+    def observe(self, state, trajectory):
+        total = state.learner.own_state + trajectory.steps.reward[1:].sum()
+        state = state._replace(learner=state.learner._replace(own_state=total))
+        return super().observe(state, trajectory)
+
+
+@pytest.mark.exhaustive
+def test_an_agents_own_observe_sees_every_actors_rollout(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    bindings = f"import {__name__}", *small("dqn", toy("Counter", reward=5.0))
+    bindings += "Runner.create_agent_fn = @RewardCounter", "DQNAgent.normalize_observations = True"
+    with assembled(*bindings, "Runner.num_actors = 2", "Runner.clip_rewards = True") as assembly:
+        training = create_experiment(assembly).training
+        while training.steps < 400:
+            training.advance()
+        state = training.state.agent
+    assert state.learner.own_state == state.normalizer.samples == state.steps == training.steps
+    assert state.updates == training._updates > 0
 
 
 @pytest.mark.parametrize("agent", tiered(VALUE_AGENTS, quick=[]))

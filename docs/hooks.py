@@ -59,10 +59,14 @@ def with_scores(page: str) -> str:
                 record["measure"],
                 ", ".join(f"{run['score']:.4g}" for run in runs),
                 f"{float(format(max(run['env_steps'][-1] for run in runs), '.3g')):,.0f}",
-                "{mean} ± {std} ({source})".format(**others) if others else "",
+                _published(**others) if others else "",
             )
             text += f"| {' | '.join(cells)} |\n"
     return text
+
+
+def _published(mean: float, source: str, std: float | None = None) -> str:
+    return f"{mean}{f' ± {std}' if std else ''} ({source})"
 
 
 def _api() -> str:

@@ -14,6 +14,7 @@ from tests.support.tiers import tiered
 SHIPPED = files.shipped("baselines_data") / "policies"
 ADDRESS = "example.org/mine.zip"  # the tests' mirror answers for it
 BARS = {"cartpole": 475, "lunarlander": 200, "pendulum": -300, "bipedalwalker": 200, "pong": 5}
+BARS |= {"montezuma": 0, "pitfall": 0}
 
 
 def zipped(*prefixes, leave_out="nothing"):
@@ -31,9 +32,9 @@ def test_they_take_under_ten_megabytes():
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 10e6
 
 
-@pytest.mark.parametrize("name", tiered(BARS, quick=["cartpole", "pendulum"]))
+@pytest.mark.parametrize("name", tiered(BARS, quick=["cartpole", "pendulum", "pitfall"]))
 def test_a_shipped_policy_plays_well(name):
-    assert np.median(dopa.load_policy(f"dopa:{name}").evaluate(3)) > BARS[name]
+    assert np.median(dopa.load_policy(f"dopa:{name}").evaluate(1 if name == "pitfall" else 3)) > BARS[name]
 
 
 @pytest.mark.parametrize("prefix", ["", "runs/mine/policy/", "../../"])
@@ -62,5 +63,5 @@ def test_a_bad_archive_is_explained(server, create, message):
 
 
 def test_an_unknown_name_lists_the_known():
-    with pytest.raises(dopa.DopaError, match=r"no dopa:pitfall.*dopa:cartpole"):
-        dopa.load_policy("dopa:pitfall")
+    with pytest.raises(dopa.DopaError, match=r"no dopa:qbert.*dopa:cartpole"):
+        dopa.load_policy("dopa:qbert")

@@ -63,6 +63,8 @@ TARGETS = {
     "es_mountaincar": (-130, 10_000_000),
     "ppo_multiroom": (0.1, 1_010_000),
     "ppo_backward_minigrid": (0.9, 1_000_000),
+    "ppo_backward_montezuma": (0.9, 301_000),
+    "bc_pitfall": (1, 5_200),
     "gail_cartpole": (0.9, 500_000),
     "gail_pendulum": (0.9, 500_000),
     "gail_acrobot": (0.9, 500_000),

@@ -19,10 +19,8 @@ CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
 MUJOCO, MINATAR = ("halfcheetah", "hopper", "walker2d"), ("breakout", "freeway", "space_invaders")
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
-    5_000: ["bc_pitfall"],
     100_000: ["bbf", "der", "drq_eps", "spr", "droq_hopper", *(f"sac_{e}_100k" for e in MUJOCO)],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
-    300_000: ["ppo_backward_montezuma"],
     500_000: [f"{agent}_{game}_500k" for agent in ("dqn", "rainbow") for game in MINATAR],
     1_000_000: [
         *(f"ppo_{task}_1m" for task in MUJOCO),

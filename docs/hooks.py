@@ -50,7 +50,7 @@ def with_scores(page: str) -> str:
     data, head = _ROOT / "baselines_data", "## The scores\n\n"
     published = json.loads((data / "published_scores.json").read_text())
     text = page[: page.index(head)] + head
-    text += "| Config | Measure | Seeds 0, 1, 2 | Steps | Published |\n|---|---|---|---|---|\n"
+    text += "| Config | Measure | Seeds 0, 1, 2, ... | Steps | Published |\n|---|---|---|---|---|\n"
     for path in sorted((data / "curves").glob("*.json")):
         if "measure" in (record := json.loads(path.read_text())):
             runs, others = record["runs"], published.get(path.stem)

@@ -17,13 +17,20 @@ from tests.support.runs import ROOT, read_lines, train
 
 CONFIGS = sorted(path.stem for path in (ROOT / "gin_configs").glob("*.gin"))
 FULL_ATARI_RUN = 50_000_000  # 200M frames
-MUJOCO, MINATAR = ("halfcheetah", "hopper", "walker2d"), ("breakout", "freeway", "space_invaders")
+MINATAR = "breakout", "freeway", "space_invaders"
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
-    100_000: ["bbf", "der", "drq_eps", "spr", "droq_hopper", *(f"sac_{e}_100k" for e in MUJOCO)],
+    100_000: [
+        "bbf",
+        "der",
+        "drq_eps",
+        "spr",
+        "droq_hopper",
+        "sac_hopper_100k",
+        "sac_walker2d_100k",
+    ],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
     500_000: [f"{agent}_{game}_500k" for agent in ("dqn", "rainbow") for game in MINATAR],
     1_000_000: [
-        *(f"ppo_{task}_1m" for task in MUJOCO),
         *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
         "sac_pixels_dmc",
     ],

@@ -138,6 +138,7 @@ def test_a_tutorial_to_the_letter(page, tmp_path):
 # These need Dopamine's files, a person, a cluster or the user's own run; other tests stand in.
 ELSEWHERE = r"dopamine|downloads/|--keyboard|--ray_address|runs/expert|mellow|tests\.bench|venv"
 ELSEWHERE += r"|_gpu\.gin|doctor$"  # 32 emulators; and the whole doctor, which has its own test
+ELSEWHERE += r"|docs/hooks"  # it rewrites the checkout
 SHORTEST = [*QUICK, "Runner.max_steps_per_episode = 20", "ReplayBuffer.max_capacity = 1000"]
 SHORTEST += [f"{name}Agent.min_replay_history = 20" for name in ("R2D2", "IQL", "TD3")]
 

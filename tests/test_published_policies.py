@@ -34,10 +34,7 @@ def test_they_take_under_ten_megabytes():
 
 @pytest.mark.parametrize("name", tiered(BARS, quick=["cartpole", "pendulum", "pitfall"]))
 def test_a_shipped_policy_plays_well(name):
-    assert (
-        np.median(dopa.load_policy(f"dopa:{name}").evaluate(1 if name == "pitfall" else 3))
-        > BARS[name]
-    )
+    assert np.median(dopa.load_policy(f"dopa:{name}").evaluate(3)) > BARS[name]
 
 
 @pytest.mark.parametrize("prefix", ["", "runs/mine/policy/", "../../"])

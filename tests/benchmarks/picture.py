@@ -13,25 +13,17 @@ from tests.support.runs import ROOT
 MOST_COLUMNS = 4
 
 
-def draw_runs(axes, config, label, colour):
+def draw_panel(axes, config, agent, published):
     record = json.loads((own_curves.FOLDER / f"{config}.json").read_text())
     is_training = record["measure"] == "training return"
     for run in record["runs"]:
         returns = [
             math.nan if x is None else x for x in run[TRAINING if is_training else EVALUATION]
         ]
-        (line,) = axes.plot(run["env_steps"], returns, color=colour, linewidth=1.2)
-    line.set_label(f"dopa's {label}")
+        (line,) = axes.plot(run["env_steps"], returns, color="tab:blue", linewidth=1.2)
+    line.set_label(f"dopa's {agent}")
     axes.set(title=record["game"], ylabel="Training return" if is_training else "Evaluation return")
-    return run["env_steps"][-1]
-
-
-def draw_panel(axes, config, published):
-    agent, _, task = config.partition("_")
-    steps = draw_runs(axes, config, agent.upper(), "tab:blue")
-    if (own_curves.FOLDER / f"rainbow_{task}.json").exists():
-        draw_runs(axes, f"rainbow_{task}", "Rainbow", "tab:orange")
-    label = f"{agent.upper()} of {published['source']}"
+    steps, label = run["env_steps"][-1], f"{agent} of {published['source']}"
     axes.errorbar(steps, published["mean"], published.get("std"), fmt="ko", capsize=4, label=label)
     axes.set(xlabel="Steps", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -45,8 +37,9 @@ if __name__ == "__main__":
     columns, explained = math.ceil(len(configs) / rows), set()
     figure = Figure(figsize=(3.2 * columns, 2.8 * rows), layout="constrained")
     for index, config in enumerate(configs):
-        draw_panel(axes := figure.add_subplot(rows, columns, index + 1), config, scores[config])
-        if (agent := config.partition("_")[0]) not in explained:
+        axes, agent = figure.add_subplot(rows, columns, index + 1), config.partition("_")[0].upper()
+        draw_panel(axes, config, agent, scores[config])
+        if agent not in explained:
             explained.add(agent)
             axes.legend(frameon=False, fontsize="small")
     figure.savefig(ROOT / "docs" / "images" / "benchmarks.png", dpi=100)

@@ -6,11 +6,16 @@ import gin
 import jax
 import pytest
 
+from dopa.diagnosis.sight import SHARING_THE_CARD
 from tests.support.server import Server
 
 if jax.__version_info__ < (0, 11):  # halves the time to compile; later versions refuse the flags
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", flags)
+if "cuda" in os.environ.get("JAX_PLATFORMS", ""):  # the tests expect float32, and equal reruns
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
+    os.environ |= SHARING_THE_CARD | {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
+    jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_num_cpu_devices", 4)  # they stand in for GPUs
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # as in a run of its own

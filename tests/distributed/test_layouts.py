@@ -19,7 +19,16 @@ from dopa.replay.buffer import to_stored
 from dopa.replay.segments import SegmentReplay
 from dopa.trainers.creation import CREATOR
 from tests.support.agents import AGENTS
-from tests.support.runs import ROOT, assembled, create_experiment, gym, small, toy, train
+from tests.support.runs import (
+    ROOT,
+    assembled,
+    create_experiment,
+    gym,
+    python_path,
+    small,
+    toy,
+    train,
+)
 from tests.support.tiers import tiered
 
 KEY = jax.random.key(0)
@@ -98,7 +107,7 @@ class RewardCounter(dopa.DQNAgent):
 
 @pytest.mark.exhaustive
 def test_an_agents_own_observe_sees_every_actors_rollout(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))
     bindings = f"import {__name__}", *small("dqn", toy("Counter", reward=5.0))
     bindings += "Runner.create_agent_fn = @RewardCounter", "DQNAgent.normalize_observations = True"
     with assembled(*bindings, "Runner.num_actors = 2", "Runner.clip_rewards = True") as assembly:
@@ -112,7 +121,7 @@ def test_an_agents_own_observe_sees_every_actors_rollout(monkeypatch):
 
 @pytest.mark.parametrize("agent", tiered(VALUE_AGENTS, quick=[]))
 def test_every_value_agent_gives_priorities_and_learns_from_actors(tmp_path, agent, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))
     bindings = *small(agent, toy("Masked")), PRIORITIZED, "DQNAgent.normalize_observations = True"
     train(tmp_path, *bindings, "Runner.num_actors = 1", "Runner.training_steps = 300")
     policy = dopa.load_policy(tmp_path)._policy
@@ -159,7 +168,7 @@ def test_apexs_frames_travel_once():
 
 @pytest.mark.exhaustive
 def test_es_sends_no_weights_and_its_actors_keep_the_learners(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))
     bindings = *small("es", gym("CartPole-v1")), "ESAgent.normalize_observations = True"
     with assembled(*bindings, "Runner.num_actors = 2", "Runner.evaluation_steps = 0") as assembly:
         training, news = create_experiment(assembly).training, {}

@@ -8,7 +8,7 @@ from dopa.imitation.backward import BackwardCurriculum
 from dopa.types import Start
 from tests.support.environments import Counter, Lock
 from tests.support.players import Script, record_lock
-from tests.support.runs import ROOT, read_lines, small, toy, train
+from tests.support.runs import ROOT, python_path, read_lines, small, toy, train
 from tests.support.tiers import tiered
 
 
@@ -136,7 +136,7 @@ def test_ppo_opens_a_lock_that_chance_opens_once_in_65_536_tries(tmp_path, agent
 
 @pytest.mark.exhaustive
 def test_actors_with_workers_share_one_curriculum_and_open_the_lock(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))
     run = train(
         tmp_path / "run",
         *small("impala", toy("Lock")),

@@ -20,6 +20,7 @@ from tests.support.runs import (
     at_step,
     create_experiment,
     gym,
+    python_path,
     read_lines,
     results,
     small,
@@ -241,7 +242,7 @@ def manuals_files(tmp_path, monkeypatch):
         manual.write_files(page, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))
 
 
 def test_the_manuals_replay_draws_only_from_its_window(manuals_files):

@@ -23,7 +23,7 @@ from tests.support.combinations import (
     tried_pairs,
 )
 from tests.support.players import Script
-from tests.support.runs import ROOT, SHORT, at_step, train, train_until
+from tests.support.runs import ROOT, SHORT, at_step, python_path, train, train_until
 
 RUNS = covering_runs()
 APART = {F.HINDSIGHT}  # it needs environments with goals, and has tests of its own
@@ -33,7 +33,7 @@ BASE = *SHORT, "Runner.max_steps_per_episode = 12"
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for workers and actors
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))  # for workers and actors
 
 
 def record_demonstration(features):

@@ -10,7 +10,7 @@ import pytest
 import dopa
 from tests.stored import observe, own_code  # noqa: F401  (the runs name what own_code registers)
 from tests.support.dopamine import extract
-from tests.support.runs import ROOT
+from tests.support.runs import ROOT, python_path
 from tests.support.tiers import tiered
 
 KINDS = ["dqn_in_a_rollout", "dqn_in_an_evaluation", "sac", "ppo", "recurrent_ppo", "es"]
@@ -22,7 +22,7 @@ ALL = [*KINDS, *observe.WITH_ACTORS]
 @pytest.fixture(autouse=True)
 def in_the_archive(tmp_path, monkeypatch):
     monkeypatch.chdir(extract(Path(__file__).with_name("kinds_0.1.0.tar.xz"), tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for workers and actors
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT))  # for workers and actors
 
 
 def seeds(kind):

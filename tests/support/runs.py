@@ -117,8 +117,12 @@ def train_command(folder, *bindings, launcher=("-m", "dopa.train")):
     return [sys.executable, *launcher, *flags]
 
 
+def python_path(*folders):
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
 def environment(**variables):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    return os.environ | {"PYTHONPATH": python_path(ROOT)} | variables
 
 
 def execute(command, cwd=None, **variables):

@@ -4,13 +4,16 @@ import os
 import sys
 from pathlib import Path
 
-from tests.support.runs import ROOT, execute
+from tests.support.runs import ROOT, execute, python_path
 
-CPU_HIDDEN, CPU_PRESENT = "accel", "accel,cpu"
+CPU_HIDDEN = (
+    "cuda" if "cuda" in os.environ.get("JAX_PLATFORMS", "") else "accel"
+)  # a real one first
+CPU_PRESENT = f"{CPU_HIDDEN},cpu"
 
 
 def variables(platforms):
-    path = os.pathsep.join(map(str, [ROOT, Path(__file__).parent]))
+    path = python_path(ROOT, Path(__file__).parent)
     return {"JAX_PLATFORMS": platforms, "PYTHONPATH": path, "JAX_NUM_CPU_DEVICES": "1"}
 
 

@@ -10,7 +10,7 @@ import pytest
 import dopa
 from dopa.runtime import platforms, traces
 from dopa.runtime.compiler import Compiler
-from tests.support.programs import act_and_learn
+from tests.support.programs import act_and_learn, program_for
 from tests.support.resume_cases import PONG
 from tests.support.runs import assembled, create_experiment, small, toy
 from tests.support.tiers import tiered
@@ -36,7 +36,7 @@ def test_nothing_but_one_conditional_makes_the_host_wait(agent, as_an_accelerato
     environment = None if agent == "sac" else PONG
     wide = "QNetwork.hidden_units = [512]"  # a large kernel has a form of its own
     with assembled(*small(agent, environment), wide, "Runner.num_envs = 5") as assembly:
-        for name, traced in act_and_learn(assembly.plan.program).items():
+        for name, traced in act_and_learn(program_for(jax.devices()[0], assembly)).items():
             found = primitives(traced.jaxpr.jaxpr)
             assert found["dot_general"] and not found["while"]
             assert found["cond"] == (name == "learn" and agent not in ("ppo", "pqn"))

@@ -18,9 +18,7 @@ from jax.experimental import topologies
 
 from dopa.downloads import cache_folder
 from dopa.replay.ring import is_ring
-from dopa.runtime.compiler import Compiler
-from dopa.trainers.program import Program
-from tests.support.programs import act_and_learn
+from tests.support.programs import act_and_learn, program_for
 from tests.support.runs import assembled
 
 CONFIGS = {
@@ -91,10 +89,8 @@ def main():
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     for agent in flags.agents or CONFIGS:
         here = "Runner.num_workers = 0", "Runner.evaluation_steps = 0", *flags.gin_bindings
-        with assembled(*CONFIGS[agent], *here) as run:
-            settings = run._settings
-            compiler = Compiler([card], settings.compute_dtype, settings.deterministic)
-            program = Program(settings, compiler, run.agent, run.spec, run.envs.timesteps())
+        with assembled(*CONFIGS[agent], *here) as assembly:
+            program = program_for(card, assembly)
             rings = [x for x in jax.tree.leaves(program.state_shapes, is_ring) if is_ring(x)]
             for name, traced in act_and_learn(program).items():
                 ring_arrays = jax.tree.leaves(rings) if name == "learn" else []

@@ -3,7 +3,15 @@
 import jax
 import numpy as np
 
+from dopa.runtime.compiler import Compiler
 from dopa.runtime.keys import Stream, key_index
+from dopa.trainers.program import Program
+
+
+def program_for(device, assembly):
+    settings, own = assembly._settings, assembly.plan.program
+    compiler = Compiler([device], settings.compute_dtype, settings.deterministic)
+    return Program(settings, compiler, own.agent, own.spec, own.acting.timestep_shapes, copies=1)
 
 
 def act_and_learn(program):

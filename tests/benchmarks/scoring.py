@@ -1,5 +1,6 @@
 """Scores a run of the learning benchmark, into its score.json: `scoring CONFIG FOLDER SEED`."""
 
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.support.players import RandomPlayer
 from tests.support.runs import read_lines
 
 EPISODES, GAMES = 100, 200
+ATARI_100K = "der_freeway", "der_road_runner", "spr_boxing"
 EXPERTS = files.shipped("baselines_data") / "demonstrations" / "experts.json"
 
 
@@ -116,6 +118,9 @@ def measure_of(config):
 if __name__ == "__main__":
     config, folder, seed = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     measure, last_line = measure_of(config), read_lines(folder / "metrics.jsonl")[-1]
-    score, detail = measure(Run(config, dopa.load_policy(folder, seed=seed), seed, last_line))
+    policy = dopa.load_policy(folder, seed=seed)
+    if config in ATARI_100K:  # their one environment would leave a GPU waiting
+        policy.spec = dataclasses.replace(policy.spec, num_envs=EPISODES // 4)
+    score, detail = measure(Run(config, policy, seed, last_line))
     result = {"measure": measure.__name__.replace("_", " "), "score": score, "detail": detail}
     (folder / "score.json").write_text(json.dumps(result))

@@ -21,9 +21,9 @@ MINATAR = "breakout", "freeway", "space_invaders"
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
     100_000: [
         "bbf",
-        "der",
+        *("der", "der_freeway", "der_road_runner"),
         "drq_eps",
-        "spr",
+        *("spr", "spr_boxing"),
         "droq_hopper",
         "sac_hopper_100k",
         "sac_walker2d_100k",

@@ -8,7 +8,7 @@ from tests.support.runs import ROOT, execute, python_path
 
 CPU_HIDDEN = (
     "cuda" if "cuda" in os.environ.get("JAX_PLATFORMS", "") else "accel"
-)  # a real one first
+)
 CPU_PRESENT = f"{CPU_HIDDEN},cpu"
 
 

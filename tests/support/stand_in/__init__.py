@@ -6,9 +6,7 @@ from pathlib import Path
 
 from tests.support.runs import ROOT, execute, python_path
 
-CPU_HIDDEN = (
-    "cuda" if "cuda" in os.environ.get("JAX_PLATFORMS", "") else "accel"
-)
+CPU_HIDDEN = "cuda" if "cuda" in os.environ.get("JAX_PLATFORMS", "") else "accel"
 CPU_PRESENT = f"{CPU_HIDDEN},cpu"
 
 

@@ -34,6 +34,8 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
         *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
         "sac_pixels_dmc",
     ],
+    600_000: ["pong_cpu_apex"],
+    1_500_000: ["pong_cpu_impala", "pong_cpu_ppo"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],
     1_000_000_000: ["apex"],

@@ -22,6 +22,7 @@ import jax
 
 import dopa.registry
 from dopa.runner.saving import Saver
+from dopa.runner.seed_run import SeedRun
 
 NEW_STEPS = 75_000
 RECORDED_FRAMES = 20_000
@@ -93,19 +94,19 @@ def measured(method, records):
 
 
 def measure(folder, capacity):
-    saves, restores, keep_policies = [], [], Saver.keep_policies
-    restore = Saver.restore
+    saves, restores, restore, advance = [], [], Saver.restore, SeedRun.advance
 
     def restore_once_allocated(saver, checkpoint):
         saver._experiment.training.state.agent.replay.ring.rows.observation.block_until_ready()
         return measured(restore, restores)(saver, checkpoint)
 
-    def make_checkpoint_due(saver, record):
-        keep_policies(saver, record)
-        saver.due_at = 0
+    def save_after_each_iteration(run):
+        if line := advance(run):
+            run.saver.due_at = 0
+        return line
 
     Saver.save, Saver.restore = measured(Saver.save, saves), restore_once_allocated
-    Saver.keep_policies = make_checkpoint_due
+    SeedRun.advance = save_after_each_iteration
     done = len((folder / "metrics.jsonl").read_text().splitlines()) - (capacity // NEW_STEPS + 1)
     run(folder, capacity, done + CHECKPOINTS)
     size = sum(path.stat().st_size for path in (folder / "checkpoints").rglob("*"))

@@ -104,11 +104,15 @@ TARGETS = {
     "sac_dmc_cartpole": (750, 12_500),
     "pqn_gymnax_breakout": (30, 3_000_000),
     "ppo_simple_spread": (1 / 3, 510_000),
-    "sac_halfcheetah_100k": (5418, 100_000),  # these four: the published mean less its deviation
+    "sac_halfcheetah_100k": (5418, 100_000),  # these six: the published mean less its deviation
+    "sac_hopper_100k": (715, 100_000),
+    "sac_walker2d_100k": (436, 100_000),
     "ppo_halfcheetah_1m": (1397, 1_002_000),
     "ppo_hopper_1m": (2111, 1_002_000),
     "ppo_walker2d_1m": (1716, 1_002_000),
     "pong_cpu": (10, 1_000_000),
+    "pong_cpu_ppo": (10, 1_510_000),
+    "pong_cpu_apex": (10, 610_000),
 }
 _TOO_HARD = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity", "dqn_bitflip"
 MUST_STAY_BELOW = *_TOO_HARD, "dqn_redo_cartpole"  # whose score is its dormant fraction

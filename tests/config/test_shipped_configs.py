@@ -93,7 +93,7 @@ def smaller(name):
         bindings += ["Runner.num_actors = 1", "ApeX.num_shards = 1", "ApeX.updates_per_fetch = 1"]
         # Actors may run ahead of the learner by a round or two.
         bindings += ["RolloutQueue.rollouts_per_update = 1", f"Runner.training_steps = {4 * STEPS}"]
-    if "eval/" in (ROOT / "gin_configs" / f"{name}.gin").read_text():
+    if "eval/" in gin.config_str():
         bindings.append("Runner.evaluation_episodes = 1")
     else:  # it would only repeat training's environment
         bindings += ["Runner.evaluation_steps = 0", "Runner.evaluation_episodes = None"]

@@ -64,7 +64,7 @@ def train_resume_and_load(kind, folder):
     assert is_accelerator(device)
     unbroken, broken = Path(folder, "unbroken"), Path(folder, "broken")
     if kind == "host replay" and not cpu_devices():
-        with pytest.raises(dopa.DopaError, match=r"'host' needs JAX's CPU.*=\w+,cpu;"):
+        with pytest.raises(dopa.DopaError, match=rf"'host' needs JAX's CPU.*={CPU_PRESENT};"):
             train(unbroken, *bindings)
         assert not unbroken.exists()
         bindings = [*bindings, "Runner.replay_memory = 'auto'"]
@@ -122,7 +122,9 @@ def ask_for_the_cpu(folder):
     with pytest.raises(dopa.DopaError, match="device = 'cpu' needs JAX's CPU platform"):
         train(folder, *small(), "Runner.device = 'cpu'")
     memory.free_bytes = lambda _: (20_000, "the GPU")
-    with pytest.raises(dopa.DopaError, match=r"would fit\. Keeping it in the host's.*=\w+,cpu"):
+    with pytest.raises(
+        dopa.DopaError, match=rf"would fit\. Keeping it in the host's.*={CPU_PRESENT}"
+    ):
         train(folder, *small())
 
 

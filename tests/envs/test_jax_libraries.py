@@ -13,7 +13,7 @@ import dopa
 from dopa.envs.batch import EnvRules
 from dopa.trainers.jax_environments import JaxEnvironments
 from tests.stored import observe
-from tests.support.runs import ROOT, at_step, execute, small, train, train_until
+from tests.support.runs import ROOT, at_step, execute, python_path, small, train, train_until
 from tests.support.tiers import tiered
 
 KEY = jax.random.key(0)
@@ -107,7 +107,7 @@ def test_gymnax_with_its_new_step_does_too():
         f"import gymnax, {__name__} as tests\n"
         "assert hasattr(gymnax.make('CartPole-v1')[0], 'is_truncated')\ntests.check_gymnax()"
     )
-    result = execute([sys.executable, "-c", script], PYTHONPATH=f"{NEW_GYMNAX}:{ROOT}")
+    result = execute([sys.executable, "-c", script], PYTHONPATH=python_path(NEW_GYMNAX, ROOT))
     assert result.returncode == 0, result.stdout
 
 

@@ -26,7 +26,6 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
         "droq_hopper",
     ],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
-    500_000: ["rainbow_freeway_500k"],
     1_000_000: [
         *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
         "sac_pixels_dmc",

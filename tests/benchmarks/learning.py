@@ -119,6 +119,7 @@ TARGETS = {
     "rainbow_space_invaders_500k": (Rival("dqn_space_invaders_500k"), 501_000),
     "pong_cpu": (10, 1_000_000),
     "pong_cpu_ppo": (10, 1_510_000),
+    "pong_cpu_impala": (10, 4_010_000),
     "pong_cpu_apex": (10, 610_000),
 }
 _TOO_HARD = "ppo_multiroom", "dqn_maze", "dqn_cartpole_no_velocity", "dqn_bitflip"

@@ -30,7 +30,6 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
         *(f"{agent}_hopper" for agent in ("ddpg", "iql", "sac", "simba_v2", "td3", "td3_bc")),
         "sac_pixels_dmc",
     ],
-    4_000_000: ["pong_cpu_impala"],
     10_000_000: ["a2c", "acktr", "ppo", "ppo_gpu"],
     250_000_000: ["es"],
     1_000_000_000: ["apex"],

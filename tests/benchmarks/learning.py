@@ -115,7 +115,7 @@ TARGETS = {
     "dqn_freeway_500k": (34, 500_000),
     "dqn_space_invaders_500k": (27, 500_000),
     "rainbow_breakout_500k": (Rival("dqn_breakout_500k"), 501_000),
-    "rainbow_freeway_500k": (34, 501_000),  # the published DQN's, which is above dopa's
+    "rainbow_freeway_500k": (Rival("dqn_freeway_500k"), 501_000),
     "rainbow_space_invaders_500k": (Rival("dqn_space_invaders_500k"), 501_000),
     "pong_cpu": (10, 1_000_000),
     "pong_cpu_ppo": (10, 1_510_000),

@@ -1,5 +1,7 @@
 """Generative adversarial imitation (Ho and Ermon, 2016), as a reward transform."""
 
+import functools
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -11,7 +13,7 @@ from gymnasium import spaces
 from dopa.agents.epochs import fit_one_epoch
 from dopa.agents.inputs import EXAMPLES, Inputs
 from dopa.agents.optimizers import as_optimizer
-from dopa.config.parameters import Count, Range, configurable
+from dopa.config.parameters import Count, Positive, Range, configurable
 from dopa.envs.actions import action_placer, action_reader
 from dopa.imitation.checking import load_demonstration
 from dopa.imitation.expert import as_trajectory, stacked
@@ -52,6 +54,8 @@ class GAILReward:
         optimizer: Adam at 1e-3 by default. The discriminator learns from each step once.
         batch_size: The agent's steps in an update, beside as many of the expert's.
         normalize_observations: By the demonstration's statistics.
+        gradient_penalty: The weight of the log-odds' squared gradient between the agent's steps and
+            the expert's (Thanh-Tung et al., 2019). Whole-number observations have no gradient.
     """
 
     def __init__(
@@ -66,13 +70,14 @@ class GAILReward:
         optimizer: Any = None,
         batch_size: Count = 128,
         normalize_observations: bool = False,
+        gradient_penalty: Positive | None = None,
     ) -> None:
         stored = load_demonstration(self, demonstration, spec, replays=check_by_replay)
         self._spec, self._expert = spec, as_trajectory(stored, spec)
         self._inputs = Inputs(spec, None, normalize_observations)
         self._network = build(network, spec=spec, encoder=encoder)
         self._optimizer = as_optimizer(optimizer, optax.adam(1e-3))
-        self._gamma, self._batch_size = gamma, batch_size
+        self._gamma, self._batch_size, self._gradient_penalty = gamma, batch_size, gradient_penalty
 
     def init(self, key: Array) -> State:
         inputs, expert = self._inputs, self._expert
@@ -96,13 +101,15 @@ class GAILReward:
         seen = jax.tree.map(lambda x: x[:-1], seen)
         examples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, trajectory.actions))
 
-        def log_odds(params: Tree, examples: Tree) -> Array:
-            return apply(self._network, params, *self._features(state.normalizer, examples))
-
-        def loss(params: Tree, own: Tree, counts: Array, key: Array) -> Array:
+        def loss(params: Tree, batch: Tree, counts: Array, key: Array) -> Array:
             drawn = jax.random.randint(key, counts.shape, 0, len(state.expert[1]))
-            of_expert = log_odds(params, jax.tree.map(lambda x: x[drawn], state.expert))
-            losses = jax.nn.softplus(-of_expert) + jax.nn.softplus(log_odds(params, own))
+            experts = jax.tree.map(lambda x: x[drawn], state.expert)
+            own, experts = (self._features(state.normalizer, each) for each in (batch, experts))
+            log_odds = functools.partial(apply, self._network, params)
+            losses = jax.nn.softplus(-log_odds(*experts)) + jax.nn.softplus(log_odds(*own))
+            if self._gradient_penalty is not None:
+                shares = jax.random.uniform(jax.random.fold_in(key, 1), counts.shape)
+                losses += self._gradient_penalty * squared_gradients(log_odds, own, experts, shares)
             return masked_mean(losses, counts) / 2
 
         (params, optimizer_state), mean_loss = fit_one_epoch(
@@ -116,8 +123,8 @@ class GAILReward:
             endings=fading * state.endings + ends.sum(),
             steps=fading * state.steps + counts.sum(),
         )
-        rewards = log_odds(params, examples).reshape(counts.shape) + ends * self._absorbed(state)
-        rewards = jnp.where(counts, rewards, 0)
+        rewards = apply(self._network, params, *self._features(state.normalizer, examples))
+        rewards = jnp.where(counts, rewards.reshape(counts.shape) + ends * self._absorbed(state), 0)
         return state, rewards, {"gail_reward": masked_mean(rewards, counts), "gail_loss": mean_loss}
 
     def _absorbed(self, state: State) -> Array:
@@ -135,6 +142,23 @@ class GAILReward:
             actions = jax.nn.one_hot(actions, int(np.max(space.nvec if is_several else space.n)))
         flat = actions.reshape(len(actions), -1).astype(jnp.float32)
         return self._inputs.normalize(normalizer, observations), flat
+
+
+def squared_gradients(
+    function: Callable[..., Array], starts: Tree, ends: Tree, shares: Array
+) -> Array:
+    """Each row's, at its share of the way from start to end. Whole numbers stay at the start."""
+
+    def is_real(x: Array) -> bool:
+        return jnp.issubdtype(x.dtype, jnp.floating)
+
+    def between(start: Array, end: Array) -> Array:
+        share = shares.reshape(-1, *[1] * (start.ndim - 1))
+        return start + share * (end - start) if is_real(start) else start
+
+    points = jax.tree.map(between, starts, ends)
+    gradients = jax.grad(lambda each: function(*each).sum(), allow_int=True)(points)
+    return sum((x**2).reshape(len(x), -1).sum(1) for x in jax.tree.leaves(gradients) if is_real(x))
 
 
 def _terminates(trajectory: Trajectory) -> Array:

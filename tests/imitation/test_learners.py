@@ -2,23 +2,26 @@
 
 import math
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
 import pytest
+import scipy.optimize
 
 import dopa
 from dopa.checkpoint.policy_folder import read_policy
 from dopa.envs.batch import EnvBatch, EnvRules
 from dopa.envs.observations import stack
-from dopa.imitation.gail import GAILReward
+from dopa.imitation.gail import GAILReward, squared_gradients
+from dopa.networks import layers
 from tests.support.environments import Counter, Recall
 from tests.support.players import Script
 from tests.support.runs import SHORT, assembled, create_experiment, small, toy, train
 
 
-def gail(tmp_path, create, expert_actions, **settings):
-    dopa.configure(gin_bindings="CriticNetwork.hidden_units = [16]")
+def gail(tmp_path, create, expert_actions, hidden_units=(16,), **settings):
+    dopa.configure(gin_bindings=f"CriticNetwork.hidden_units = {hidden_units}")
     dopa.record_episodes(tmp_path / "x", create(), Script(expert_actions), episodes=5)
     spec = dopa.EnvSpec(create().observation_space, create().action_space, 1, 1, False, create)
     return GAILReward(spec, demonstration=str(tmp_path / "x"), **settings)
@@ -33,18 +36,66 @@ def rollout(create, actions):
     return dopa.Trajectory(stack(rows), actions, (), None)
 
 
-def test_the_reward_is_the_log_ratio_of_the_experts_visits_to_the_agents(tmp_path):
+def learned_rewards(tmp_path, **settings):
+    """Of actions 0 and 1. The expert takes the second 3 times in 4, and the agent half the time."""
+
     def create():
         return Counter(length=4, reward=1000.0, clock=False)
 
-    optimizer = optax.adam(optax.linear_schedule(0.02, 0, 300))
-    transform = gail(tmp_path, create, [1, 1, 1, 0], optimizer=optimizer, batch_size=500)
+    optimizer = optax.adam(optax.linear_schedule(0.02, 0, 1500))
+    settings |= {"optimizer": optimizer, "batch_size": 500}
+    transform = gail(tmp_path, create, [1, 1, 1, 0], **settings)
     trajectory, learn = rollout(create, [0, 1, 0, 1, 1] * 100), jax.jit(transform)
     state = jax.jit(transform.init)(jax.random.key(0))
-    for index in range(300):
+    for index in range(1500):
         state, rewards, _ = learn(state, trajectory, jax.random.key(index))
+    return rewards[:5, 0]
+
+
+def test_the_reward_is_the_log_ratio_of_the_experts_visits_to_the_agents(tmp_path):
     expected = [math.log(0.25 / 0.5), math.log(0.75 / 0.5)] * 2 + [0]  # the fifth row is no step
-    np.testing.assert_allclose(rewards[:5, 0], expected, atol=0.05)
+    np.testing.assert_allclose(learned_rewards(tmp_path), expected, atol=0.05)
+
+
+def test_the_gradient_penalty_draws_a_linear_discriminators_rewards_together(tmp_path):
+    def loss(weights):
+        bias, slopes = weights[0], weights[1:]
+        of_expert, of_agent = np.logaddexp(0, -bias - slopes), np.logaddexp(0, bias + slopes)
+        return of_expert @ [0.25, 0.75] + of_agent.mean() + 0.1 * slopes @ slopes
+
+    bias, *slopes = scipy.optimize.minimize(loss, np.zeros(3)).x
+    rewards = learned_rewards(tmp_path, hidden_units=(), gradient_penalty=0.1)
+    np.testing.assert_allclose(rewards[:2], bias + np.array(slopes), atol=0.02)
+
+
+def test_squared_gradients_are_taken_part_way_and_leave_whole_numbers_alone():
+    def function(observations, actions):
+        return observations["cell"] * (observations["place"] ** 2).sum(1) + 3 * actions[:, 0]
+
+    starts = {"cell": np.int32([1, 2]), "place": np.float32([[0, 4], [1, 1]])}, np.zeros((2, 1))
+    ends = {"cell": np.int32([9, 9]), "place": np.float32([[4, 0], [3, 1]])}, np.ones((2, 1))
+    found = squared_gradients(function, starts, ends, np.float32([0.25, 0.5]))  # at (1, 3), (2, 1)
+    np.testing.assert_allclose(found, [2**2 + 6**2 + 3**2, 8**2 + 4**2 + 3**2])
+
+
+def test_the_penalty_is_differentiated_through_dopas_layers_as_through_flaxs():
+    keys = jax.random.split(jax.random.key(0), 3)
+    starts, ends = (jax.random.normal(key, (3, 16, 16, 2)) for key in keys[:2])
+
+    def gradient(convolution, dense):  # 2**20 weights, which take the large product's path
+        network = nn.Sequential([convolution, nn.tanh, lambda x: x.reshape(3, -1), dense, nn.tanh])
+
+        def penalty(params):
+            def function(images):
+                return network.apply(params, images).sum(1)
+
+            return squared_gradients(function, (starts,), (ends,), np.float32([0, 0.5, 1])).sum()
+
+        return jax.tree.leaves(jax.jit(jax.grad(penalty))(network.init(keys[2], starts)))
+
+    own = gradient(layers.Conv(16, 3, 2), layers.Dense(1024))
+    for found, expected in zip(own, gradient(nn.Conv(16, (3, 3), 2), nn.Dense(1024)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(("agents_length", "endings"), [(2, 10), (14, 2)])

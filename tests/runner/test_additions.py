@@ -29,6 +29,7 @@ CASES = {
         "BackwardCurriculum.threshold = 0",
         "Runner.reward_transforms = [@GAILReward]",
         "GAILReward.demonstration = %LOCK",
+        "GAILReward.gradient_penalty = 0.1",
         "CriticNetwork.hidden_units = [4]",
     ],
     "self_play": [

@@ -8,7 +8,7 @@ theme:
   name: readthedocs
   highlightjs: false  # it would load from another host
 hooks: [docs/hooks.py]
-markdown_extensions: [footnotes, pymdownx.highlight, pymdownx.superfences]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 validation:
   omitted_files: warn
   unrecognized_links: warn

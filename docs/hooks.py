@@ -52,16 +52,16 @@ def with_scores(page: str) -> str:
     text = page[: page.index(head)] + head
     text += "| Config | Measure | Seeds 0, 1, 2, ... | Steps | Published |\n|---|---|---|---|---|\n"
     for path in sorted((data / "curves").glob("*.json")):
-        if "measure" in (record := json.loads(path.read_text())):
-            runs, others = record["runs"], published.get(path.stem)
-            cells = (
-                f"`{path.stem}`",
-                record["measure"],
-                _scores(runs),
-                f"{float(format(max(run['env_steps'][-1] for run in runs), '.3g')):,.0f}",
-                _published(**others) if others else "",
-            )
-            text += f"| {' | '.join(cells)} |\n"
+        record, others = json.loads(path.read_text()), published.get(path.stem)
+        steps = max(run["env_steps"][-1] for run in record["runs"])
+        cells = (
+            f"`{path.stem}`",
+            record["measure"],
+            _scores(record["runs"]),
+            f"{float(format(steps, '.3g')):,.0f}",
+            _published(**others) if others else "",
+        )
+        text += f"| {' | '.join(cells)} |\n"
     return text
 
 

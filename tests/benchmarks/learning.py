@@ -117,6 +117,7 @@ TARGETS = {
     "rainbow_breakout_500k": (Rival("dqn_breakout_500k"), 501_000),
     "rainbow_freeway_500k": (Rival("dqn_freeway_500k"), 501_000),
     "rainbow_space_invaders_500k": (Rival("dqn_space_invaders_500k"), 501_000),
+    "der_freeway": (None, 101_000),
     "der_road_runner": (None, 101_000),
     "pong_cpu": (10, 1_000_000),
     "pong_cpu_ppo": (10, 1_510_000),

@@ -20,7 +20,7 @@ FULL_ATARI_RUN = 50_000_000  # 200M frames
 OTHER_LENGTHS = {  # of the configs that have no shipped curve either
     100_000: [
         "bbf",
-        *("der", "der_freeway"),
+        "der",
         "drq_eps",
         *("spr", "spr_boxing"),
         "droq_hopper",

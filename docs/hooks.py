@@ -67,9 +67,13 @@ def with_scores(page: str) -> str:
 
 def _scores(runs: list[dict[str, Any]]) -> str:
     return ", ".join(
-        f"{run['score']:.4g}" + f" (seed {run['seed']})" * (run["seed"] != place)
+        _four_digits(run["score"]) + f" (seed {run['seed']})" * (run["seed"] != place)
         for place, run in enumerate(runs)
     )
+
+
+def _four_digits(score: float) -> str:
+    return f"{float(f'{score:.4g}'):.10g}"  # .4g alone gives 13280 an exponent
 
 
 def _published(mean: float, source: str, std: float | None = None) -> str:

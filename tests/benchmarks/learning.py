@@ -27,7 +27,7 @@ class Rival(NamedTuple):
     share: float = 1.0
 
 
-# config: (score to reach, steps allowed). A rival, or a baseline, has no score to reach.
+# config: (score to reach, steps allowed). A config that is only a rival has no score to reach.
 TARGETS = {
     "dqn_cartpole": (475, 100_000),
     "dqn_acrobot": (-100, 100_000),
@@ -117,7 +117,7 @@ TARGETS = {
     "rainbow_breakout_500k": (Rival("dqn_breakout_500k"), 501_000),
     "rainbow_freeway_500k": (Rival("dqn_freeway_500k"), 501_000),
     "rainbow_space_invaders_500k": (Rival("dqn_space_invaders_500k"), 501_000),
-    "der_freeway": (None, 101_000),
+    "der_freeway": (None, 101_000),  # these two: no target without the published runs' spread
     "der_road_runner": (None, 101_000),
     "pong_cpu": (10, 1_000_000),
     "pong_cpu_ppo": (10, 1_510_000),

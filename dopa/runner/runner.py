@@ -99,31 +99,39 @@ class Runner:
         return self._run(pauses=True)
 
     def _run(self, pauses: bool) -> Iterator[dict[str, Any]]:
-        tune_process()
-        self._stop = stop = StopRequest()
         self._loop: RunLoop | None = None
-        with stop.on_lost_output():
+        self._prepare_process()
+        with contextlib.ExitStack() as around_cleanup, contextlib.ExitStack() as cleanup:
+            try:
+                with self._in_charge():
+                    self._loop = self._start_or_resume(cleanup)
+                is_over = False
+                while self._loop and not is_over:
+                    lines, is_over = self._advance(self._loop, pauses)
+                    try:
+                        yield from lines
+                    except GeneratorExit:  # the user left their loop: `cleanup` must see no error
+                        return self._end(is_over)
+            finally:
+                around_cleanup.enter_context(self._in_charge())
+
+    def _prepare_process(self) -> None:
+        tune_process()
+        self._stop = StopRequest()
+        with self._stop.on_lost_output():
             self._console = Console(self._quiet)
             with watchdog.watching(tuple, self._console.notice):
                 self._choose_devices()
-        with contextlib.ExitStack() as closing, contextlib.ExitStack() as cleanup:
-            try:
-                with self._in_charge():
-                    self._loop = loop = self._start_or_resume(cleanup)
-                is_over = loop is None
-                while loop and not is_over:
-                    with self._in_charge(), stop.on_signals():
-                        lines = loop.advance(until_iteration=pauses)
-                        if is_over := loop.is_over:
-                            loop.end()
-                    if stop.signal:
-                        self._end(is_over)
-                    try:
-                        yield from lines
-                    except GeneratorExit:
-                        return self._end(is_over)
-            finally:
-                closing.enter_context(self._in_charge())
+
+    def _advance(self, loop: RunLoop, pauses: bool) -> tuple[list[dict[str, Any]], bool]:
+        """The new lines of metrics.jsonl, and whether the run is over."""
+        with self._in_charge(), self._stop.on_signals():
+            lines = loop.advance(until_iteration=pauses)
+            if is_over := loop.is_over:
+                loop.end()
+        if self._stop.signal:
+            self._end(is_over)
+        return lines, is_over
 
     def _end(self, is_over: bool) -> None:
         if self._loop and not is_over:

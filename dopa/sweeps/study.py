@@ -106,7 +106,7 @@ class Search:
         self._study = optuna.create_study(
             storage=storage, study_name=name, direction=self._goal.direction, load_if_exists=True
         )
-        self._other_trials = len(others)
+        self._storage, self._other_trials = storage, len(others)
         for trial in self._trials(TrialState.RUNNING):
             if "folder" not in trial.user_attrs:  # a kill came while it was being drawn
                 self._study.tell(trial.number, state=TrialState.FAIL)
@@ -160,7 +160,7 @@ class Search:
 
     def _tell(self, job: TrialJob, problem: str | None) -> str:
         curve = {} if problem else job.read_curve(job.location)
-        trial = optuna.Trial(self._study, self._study.trials[job.number]._trial_id)
+        trial = self._reopen(job.number)
         for iteration in curve.keys() - self._study.trials[job.number].intermediate_values.keys():
             trial.report(curve[iteration], iteration)
         if not curve:
@@ -174,6 +174,12 @@ class Search:
             ending = f"scored {curve[max(curve)]:.6g}"
         self._upload()
         return ending
+
+    def _reopen(self, number: int) -> optuna.Trial:
+        """An earlier process may have asked for it."""
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        return optuna.Trial(self._study, trial_id)
 
     def _upload(self, name: str = _JOURNAL) -> None:
         if isinstance(self._base_dir, remote.Address):

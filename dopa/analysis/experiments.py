@@ -1,5 +1,6 @@
 """Finding runs, dopa's or Dopamine's, and reading them into one table."""
 
+import itertools
 import os
 import re
 import tempfile
@@ -16,6 +17,7 @@ from dopa.analysis.table import RETURNS, UNKNOWN_PROTOCOL, describe_protocol, to
 from dopa.compat import logs, published_curves
 from dopa.errors import DopaError, did_you_mean
 
+_Row = dict[str, Any]
 _PARTS_OF_A_RUN = "checkpoints", "logs", "metrics", "pickle", "policies", "tensorboard"
 _LOGS = re.compile(r"(.*/)?(run\.json|config\.gin|(fine_)?metrics\.jsonl|log_\d+|\w+\.pkl)")
 
@@ -45,17 +47,25 @@ def read_experiment(
 
         try:
             rows, columns = _read([_fetch(x, scratch) for x in (path, *more_paths)], settings, fine)
+            kept = list(rows) if metrics == "all" else _select(rows, metrics)
         except DopaError as error:
             raise DopaError(restored(error.message)) from None
-    paths = {each: restored(each) for each in {row["path"] for row in rows}}
-    if metrics != "all":
-        wanted = [metrics] if isinstance(metrics, str) else list(metrics)
-        known = {row["metric"] for row in rows}.union(RETURNS)
-        if unknown := [name for name in wanted if name not in known]:
-            hint = did_you_mean(unknown[0], known) or f" There are: {', '.join(sorted(known))}."
-            raise DopaError(f"No run has a value of the metric {unknown[0]!r}.{hint}")
-        rows = [row for row in rows if row["metric"] in wanted]
-    return to_table([row | {"path": paths[row["path"]]} for row in rows], columns)
+    paths = {each: restored(each) for each in {row["path"] for row in kept}}
+    return to_table([row | {"path": paths[row["path"]]} for row in kept], columns)
+
+
+def _select(rows: Iterator[_Row], metrics: str | Sequence[str]) -> list[_Row]:
+    """Drops other metrics as they come, since a log may hold dozens."""
+    wanted = [metrics] if isinstance(metrics, str) else list(metrics)
+    kept, known = [], set(RETURNS)
+    for row in rows:
+        known.add(row["metric"])
+        if row["metric"] in wanted:
+            kept.append(row)
+    if unknown := [name for name in wanted if name not in known]:
+        hint = did_you_mean(unknown[0], known) or f" There are: {', '.join(sorted(known))}."
+        raise DopaError(f"No run has a value of the metric {unknown[0]!r}.{hint}")
+    return kept
 
 
 def _fetch(path: str | os.PathLike[str], scratch: Path) -> Path:
@@ -69,7 +79,7 @@ def _fetch(path: str | os.PathLike[str], scratch: Path) -> Path:
     return folder
 
 
-def _read(tops: list[Path], settings: bool, fine: bool) -> tuple[list[dict[str, Any]], list[str]]:
+def _read(tops: list[Path], settings: bool, fine: bool) -> tuple[Iterator[_Row], list[str]]:
     """The rows, and the columns of settings."""
     found: dict[Path, None] = {}
     for top in tops:
@@ -88,10 +98,8 @@ def _read(tops: list[Path], settings: bool, fine: bool) -> tuple[list[dict[str, 
         raise DopaError(
             f"{coarse[0]} has no {log}. Train it with Runner.log_period, or leave it out."
         )
-    rows = list(dopa_runs.read_runs(runs, columns, log))
-    for file in (each for each in found if each.is_file()):
-        rows += _read_dopamine(file)
-    return rows, columns
+    of_dopamine = (row for each in found if each.is_file() for row in _read_dopamine(each))
+    return itertools.chain(dopa_runs.read_runs(runs, columns, log), of_dopamine), columns
 
 
 def _find_runs(top: Path) -> Iterator[Path]:
@@ -121,7 +129,7 @@ def _warn_of(error: OSError) -> None:
     warnings.warn(f"{error.filename} is left out: {error.strerror}.", stacklevel=2)
 
 
-def _read_dopamine(file: Path) -> list[dict[str, Any]]:
+def _read_dopamine(file: Path) -> list[_Row]:
     if file.suffix == ".pkl" and not logs.is_log(file):
         rows, protocol = logs.read_compiled_table(file), published_curves.ATARI_PROTOCOL
         shared = {"source": "dopamine_table", "protocol": describe_protocol(protocol)}

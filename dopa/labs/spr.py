@@ -78,13 +78,20 @@ class SPRNetwork(nn.Module):
 
 
 class _TransitionModel(nn.Module):
+    batch_norm: bool
+
     @nn.compact
     def __call__(self, latent: Array, one_hot_action: Array) -> Array:
         shape = (*latent.shape[:3], one_hot_action.shape[-1])
         x = jnp.concatenate([latent, jnp.broadcast_to(one_hot_action[:, None, None], shape)], -1)
-        for _ in range(2):
-            x = nn.relu(networks.Conv(latent.shape[-1], min(3, max(shape[1:3])), 1, _XAVIER)(x))
-        return rescale(x)
+
+        def convolve(x: Array) -> Array:
+            return nn.relu(networks.Conv(latent.shape[-1], min(3, max(shape[1:3])), 1, _XAVIER)(x))
+
+        x = convolve(x)
+        if self.batch_norm:  # only updates call the model, so it needs no running statistics
+            x = nn.LayerNorm(1e-5, reduction_axes=(0, 1, 2))(x)
+        return rescale(convolve(x))
 
 
 @configurable
@@ -95,6 +102,7 @@ class SPRAgent(dopa.FullRainbowAgent):
         network: A module with the methods `encode` and `project`, as `SPRNetwork` has.
         jumps: How many steps ahead it predicts.
         spr_weight: Of the mean squared distance between predicted and true unit vectors.
+        batch_norm: Between the transition model's convolutions. The paper has it, Dopamine not.
     """
 
     def __init__(
@@ -104,10 +112,12 @@ class SPRAgent(dopa.FullRainbowAgent):
         network: networks.ModuleFactory = SPRNetwork,
         jumps: Count = 5,
         spr_weight: NonNegative = 5.0,
+        batch_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, network=network, sequence_length=jumps, **kwargs)
         self.jumps, self.spr_weight = jumps, spr_weight
+        self._model = _TransitionModel(batch_norm)
         if not (hasattr(self.network, "encode") and hasattr(self.network, "project")):
             raise dopa.DopaError(
                 f"SPR calls its network's `encode` and `project`, and {type(self.network).__name__}"
@@ -120,7 +130,7 @@ class SPRAgent(dopa.FullRainbowAgent):
         projected = self._call(params, "project", latent)
         action = jnp.zeros((len(latent), self.spec.num_actions))
         return {
-            "model": _TransitionModel().init(model_key, latent, action),
+            "model": self._model.init(model_key, latent, action),
             "predictor": networks.Dense(projected.shape[-1]).init(predictor_key, projected),
         }
 
@@ -133,7 +143,7 @@ class SPRAgent(dopa.FullRainbowAgent):
         for action in jax.nn.one_hot(
             sequence.action[:, -self.jumps - 1 : -1].T, self.spec.num_actions
         ):
-            latents.append(_TransitionModel().apply(own["model"], latents[-1], action))
+            latents.append(self._model.apply(own["model"], latents[-1], action))
         projected = self._call(params, "project", _merge(jnp.stack(latents[1:], 1)))
         predicted = networks.Dense(projected.shape[-1]).apply(own["predictor"], projected)
 

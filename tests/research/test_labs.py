@@ -117,8 +117,11 @@ def test_the_squashing_of_values_and_its_inverse():
     np.testing.assert_allclose(rl.signed_parabolic(squashed), values, rtol=1e-5)
 
 
-def test_sprs_loss_is_the_masked_distance_between_unit_vectors():
-    agent = dopa.SPRAgent(GRID, jumps=2, spr_weight=3.0, burn_in=1, noisy=False)
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_sprs_loss_is_the_masked_distance_between_unit_vectors(batch_norm):
+    agent = dopa.SPRAgent(
+        GRID, jumps=2, spr_weight=3.0, batch_norm=batch_norm, burn_in=1, noisy=False
+    )
     params, target = map(jax.jit(agent.fresh_params), jax.random.split(KEY))
     frames = np.random.default_rng(0).random((3, 4, 4, 4, 2), np.float32)
     actions, is_valid = np.array([[1, 0, 2, 1]] * 3), np.arange(4) <= np.array([[3], [2], [1]])
@@ -126,29 +129,32 @@ def test_sprs_loss_is_the_masked_distance_between_unit_vectors():
     batch = dopa.Batch(frames[:, 1], *[None] * 9, sequence=sequence)
     found, _ = jax.jit(agent.auxiliary_loss)(params, dopa.Learner(params, target, 0, 0), batch, KEY)
 
-    def convolve(x, layers):
-        for layer in layers["Conv_0"], layers["Conv_1"]:
-            padded, kernel = np.pad(x, [(1, 1), (1, 1), (0, 0)]), np.array(layer["kernel"])
-            x = sum(padded[i : i + 4, j : j + 4] @ kernel[i, j] for i in range(3) for j in range(3))
-            x = np.maximum(x + layer["bias"], 0)
-        return (x - x.min()) / (x.max() - x.min() + 1e-5)
+    def convolve(x, layer):
+        padded, kernel = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), np.array(layer["kernel"])
+        x = sum(padded[:, i : i + 4, j : j + 4] @ kernel[i, j] for i in range(3) for j in range(3))
+        return np.maximum(x + layer["bias"], 0)
 
-    def encode(weights, frame):
-        return convolve(frame, weights["params"]["latent"]["DefaultEncoder_0"])
+    def to_latents(x, layers, normalize=False):
+        x = convolve(x, layers["Conv_0"])
+        if normalize:  # each channel, over the batch and all positions
+            x = (x - x.mean((0, 1, 2))) / np.sqrt(x.var((0, 1, 2)) + 1e-5)
+        x = convolve(x, layers["Conv_1"])
+        return np.stack([(each - each.min()) / (np.ptp(each) + 1e-5) for each in x])
+
+    def encode(weights, frames):
+        return to_latents(frames, weights["params"]["latent"]["DefaultEncoder_0"])
 
     def dense(x, layer):
-        return x.ravel() @ np.array(layer["kernel"]) + layer["bias"]
+        return x.reshape(3, -1) @ np.array(layer["kernel"]) + layer["bias"]
 
-    own, expected = params["auxiliary"], np.zeros(3)
-    for index, jumps in enumerate([2, 1, 0]):
-        latent = encode(params, frames[index, 1])
-        for jump, action in enumerate([0, 2][:jumps]):
-            planes = np.broadcast_to(np.eye(3)[action], (4, 4, 3))
-            latent = convolve(np.concatenate([latent, planes], -1), own["model"]["params"])
-            guess = dense(dense(latent, params["params"]["projection"]), own["predictor"]["params"])
-            true = dense(encode(target, frames[index, 2 + jump]), target["params"]["projection"])
-            cosine = guess @ true / np.linalg.norm(guess) / np.linalg.norm(true)
-            expected[index] += 3 * (2 - 2 * cosine) / 2
+    own, latents, expected = params["auxiliary"], encode(params, frames[:, 1]), np.zeros(3)
+    for jump, (action, counts) in enumerate([(0, [1, 1, 0]), (2, [1, 0, 0])]):
+        inputs = np.concatenate([latents, np.broadcast_to(np.eye(3)[action], (3, 4, 4, 3))], -1)
+        latents = to_latents(inputs, own["model"]["params"], batch_norm)
+        guess = dense(dense(latents, params["params"]["projection"]), own["predictor"]["params"])
+        true = dense(encode(target, frames[:, 2 + jump]), target["params"]["projection"])
+        lengths = np.linalg.norm(guess, axis=1) * np.linalg.norm(true, axis=1)
+        expected += 3 * (2 - 2 * (guess * true).sum(1) / lengths) / 2 * np.array(counts)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 

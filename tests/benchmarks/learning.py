@@ -119,6 +119,7 @@ TARGETS = {
     "rainbow_space_invaders_500k": (Rival("dqn_space_invaders_500k"), 501_000),
     "der_freeway": (None, 101_000),  # these two: no target without the published runs' spread
     "der_road_runner": (None, 101_000),
+    "spr_boxing": (21.4, 101_000),  # the published mean less its deviation
     "pong_cpu": (10, 1_000_000),
     "pong_cpu_ppo": (10, 1_510_000),
     "pong_cpu_impala": (10, 4_010_000),

@@ -10,16 +10,16 @@ from dopa.analysis import own_curves
 from dopa.analysis.table import EVALUATION, TRAINING
 from tests.support.runs import ROOT
 
-MOST_COLUMNS = 3
-
-
-def path_of(config):
-    return own_curves.FOLDER / f"{config}.json"
+PANELS = [
+    ["sac_halfcheetah_100k", "ppo_halfcheetah_1m", "dqn_breakout_500k", "spr_boxing"],
+    ["sac_hopper_100k", "ppo_hopper_1m", "dqn_freeway_500k", "der_freeway"],
+    ["sac_walker2d_100k", "ppo_walker2d_1m", "dqn_space_invaders_500k", "der_road_runner"],
+]
 
 
 def draw_runs(axes, config, agent, colour):
     """Returns the runs' length."""
-    record = json.loads(path_of(config).read_text())
+    record = json.loads((own_curves.FOLDER / f"{config}.json").read_text())
     is_training = "training" in record["measure"]
     for run in record["runs"]:
         returns = [
@@ -28,14 +28,22 @@ def draw_runs(axes, config, agent, colour):
         (line,) = axes.plot(run["env_steps"], returns, color=colour, linewidth=1.2)
     line.set_label(f"dopa's {agent}")
     axes.set(title=record["game"], ylabel="Training return" if is_training else "Evaluation return")
-    return run["env_steps"][-1]
+    steps = run["env_steps"][-1]
+    if not is_training:  # a curve's last point has too few episodes to compare
+        scores = [run["score"] for run in record["runs"]]
+        axes.plot([steps] * len(scores), scores, "D", c=colour, label="in 100 episodes")
+    return steps
 
 
-def draw_panel(axes, config, agent, published):
-    steps, label = draw_runs(axes, config, agent, "tab:blue"), f"{agent} of {published['source']}"
-    if agent == "DQN" and path_of(rainbow := config.replace("dqn", "rainbow")).exists():
-        draw_runs(axes, rainbow, "Rainbow", "tab:orange")
-    axes.errorbar(steps, published["mean"], published.get("std"), fmt="ko", capsize=4, label=label)
+def draw_panel(axes, config, published):
+    agent = config.partition("_")[0].upper()
+    steps = draw_runs(axes, config, agent, "tab:blue")
+    if agent == "DQN":
+        draw_runs(axes, config.replace("dqn", "rainbow"), "Rainbow", "tab:orange")
+    if published:
+        mean, std, label = published["mean"], published.get("std"), published["source"]
+        beside = 1.05 * steps  # or it would hide an equal score
+        axes.errorbar(beside, mean, std, fmt="ko", capsize=4, label=f"{agent} of {label}")
     axes.set(xlabel="Steps", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
@@ -43,14 +51,9 @@ def draw_panel(axes, config, agent, published):
 
 if __name__ == "__main__":
     scores = json.loads((own_curves.FOLDER.parent / "published_scores.json").read_text())
-    configs = [name for name in scores if path_of(name).exists()]
-    rows = math.ceil(len(configs) / MOST_COLUMNS)
-    columns, explained = math.ceil(len(configs) / rows), set()
-    figure = Figure(figsize=(3.2 * columns, 2.8 * rows), layout="constrained")
-    for index, config in enumerate(configs):
-        axes, agent = figure.add_subplot(rows, columns, index + 1), config.partition("_")[0].upper()
-        draw_panel(axes, config, agent, scores[config])
-        if agent not in explained:
-            explained.add(agent)
-            axes.legend(frameon=False, fontsize="small")
+    figure = Figure(figsize=(3.2 * len(PANELS[0]), 2.8 * len(PANELS)), layout="constrained")
+    for config, axes in figure.subplot_mosaic(PANELS).items():
+        draw_panel(axes, config, scores.get(config))
+        if config in PANELS[0] or config.startswith("der_"):  # the rest are as the panel above
+            axes.legend(frameon=False, fontsize="x-small")
     figure.savefig(ROOT / "docs" / "images" / "benchmarks.png", dpi=100)

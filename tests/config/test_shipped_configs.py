@@ -22,7 +22,7 @@ OTHER_LENGTHS = {  # of the configs that have no shipped curve either
         "bbf",
         "der",
         "drq_eps",
-        *("spr", "spr_boxing"),
+        "spr",
         "droq_hopper",
     ],
     200_000: ["ppo_brax", "ppo_jumanji", "ppo_xminigrid"],
